@@ -1,0 +1,1 @@
+//! Replays ride requests in simulated time, and compares dispatch policies.

@@ -1,0 +1,3 @@
+//! Load, replay, comparison and fault benchmarks for Hexhail.
+
+pub mod city;

@@ -1,0 +1,1 @@
+//! Hexhail's marketplace logic: matching, costs, fares, surge and queues.

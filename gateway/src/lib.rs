@@ -1,0 +1,1 @@
+//! Hexhail's stateless gateway: auth and the public interfaces.

@@ -1,0 +1,1 @@
+//! Hexhail's H3 index of moving points, and polygon areas.

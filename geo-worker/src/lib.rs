@@ -1,0 +1,3 @@
+//! Hexhail's geo worker: a slice of the drivers, in RAM.
+
+pub mod slice;

@@ -1,0 +1,1 @@
+//! One market's drivers on one worker: their positions, and the rules that a ping must pass.

@@ -1,0 +1,97 @@
+//! The one binary codec. bincode is no longer maintained, so nothing else may name it.
+//!
+//! bincode has no schema evolution: only append to enums, never use `flatten`, `tag` or
+//! `skip_serializing_if` on a type that comes through here, and raise [`VERSION`] when a message
+//! changes shape.
+
+use serde::{Deserialize, Serialize};
+
+/// The first byte of every frame and datagram.
+pub const VERSION: u8 = 1;
+
+/// The largest frame between two nodes. Settings, with their areas and roads, are the largest.
+pub const FRAME_BYTES_MAX: usize = 64 << 20;
+
+// Without a limit, nine bytes can ask for terabytes.
+const CONFIG: bincode::config::Configuration<
+    bincode::config::LittleEndian,
+    bincode::config::Varint,
+    bincode::config::Limit<{ 4 * FRAME_BYTES_MAX }>,
+> = bincode::config::standard().with_limit();
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CodecError {
+    #[error("the message is in format {0}, and this program speaks format {VERSION}")]
+    Version(u8),
+    #[error("the message is malformed: {0}")]
+    Malformed(String),
+}
+
+/// Appends `value` to `bytes`.
+pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(value, bytes, CONFIG)
+        .expect("our types encode, and a vector takes any length");
+}
+
+/// `value` alone, for a caller that keeps a version of its own.
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode_into(value, &mut bytes);
+    bytes
+}
+
+/// The value at the start of `bytes`, and what follows it.
+pub fn decode_prefix<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), CodecError> {
+    let (value, used) = bincode::serde::borrow_decode_from_slice(bytes, CONFIG)
+        .map_err(|error| CodecError::Malformed(error.to_string()))?;
+    Ok((value, &bytes[used..]))
+}
+
+/// The value that takes up the whole of `bytes`.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CodecError> {
+    match decode_prefix(bytes)? {
+        (value, []) => Ok(value),
+        (_, rest) => Err(CodecError::Malformed(format!("{} bytes are left over", rest.len()))),
+    }
+}
+
+/// `message` behind the version byte: what travels in a frame or a datagram.
+pub fn seal<T: Serialize + ?Sized>(message: &T) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128);
+    bytes.push(VERSION);
+    encode_into(message, &mut bytes);
+    bytes
+}
+
+/// What follows the version byte.
+pub fn body(sealed: &[u8]) -> Result<&[u8], CodecError> {
+    match sealed {
+        [VERSION, body @ ..] => Ok(body),
+        [other, ..] => Err(CodecError::Version(*other)),
+        [] => Err(CodecError::Malformed("it is empty".into())),
+    }
+}
+
+/// The reverse of [`seal`].
+pub fn open<'a, T: Deserialize<'a>>(sealed: &'a [u8]) -> Result<T, CodecError> {
+    decode(body(sealed)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_claimed_length_is_refused_without_allocating() {
+        let bytes = [253, 0, 0, 0, 0, 0, 64, 0, 0];
+        assert!(decode::<String>(&bytes).is_err());
+        assert!(decode::<Vec<u64>>(&bytes).is_err());
+    }
+
+    #[test]
+    fn leftover_bytes_and_other_versions_are_refused() {
+        assert_eq!(open::<u8>(&[VERSION, 7]), Ok(7));
+        assert!(open::<u8>(&[VERSION, 7, 0]).is_err());
+        assert_eq!(open::<u8>(&[9, 7]), Err(CodecError::Version(9)));
+    }
+}

@@ -1,0 +1,22 @@
+//! What every part of Hexhail agrees on: validated domain and settings types, the messages, their
+//! one codec, and the QUIC link that carries them. It decides nothing.
+
+pub mod admin;
+pub mod auth;
+pub mod codec;
+pub mod geo;
+pub mod id;
+pub mod link;
+pub mod nearby;
+pub mod ping;
+pub mod problem;
+pub mod public;
+pub mod ring;
+pub mod settings;
+pub mod time;
+pub mod trip;
+
+pub use geo::Point;
+pub use id::{DriverId, Name};
+pub use problem::{Code, Problem};
+pub use time::{Span, Timestamp};

@@ -1,0 +1,57 @@
+//! Frames on a QUIC stream: a little-endian `u32` length, then that many bytes.
+//!
+//! A dropped stream looks finished, so only the length tells a whole message from half of one.
+//! Neither call is cancel-safe: after giving up on one, drop the stream.
+
+use bytes::Bytes;
+use quinn::{ReadExactError, RecvStream, SendStream};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("the stream has ended")]
+    Ended,
+    #[error("a frame may have {bytes_max} bytes, and this one has {bytes}")]
+    TooLarge { bytes: usize, bytes_max: usize },
+    #[error(transparent)]
+    Read(#[from] quinn::ReadError),
+    #[error(transparent)]
+    Write(#[from] quinn::WriteError),
+}
+
+pub async fn write(stream: &mut SendStream, frame: Vec<u8>) -> Result<(), FrameError> {
+    let length = Bytes::copy_from_slice(&(frame.len() as u32).to_le_bytes());
+    Ok(stream.write_all_chunks(&mut [length, frame.into()]).await?)
+}
+
+pub async fn read(stream: &mut RecvStream, bytes_max: usize) -> Result<Vec<u8>, FrameError> {
+    let mut length = [0; 4];
+    stream.read_exact(&mut length).await.map_err(|error| match error {
+        ReadExactError::FinishedEarly(_) => FrameError::Ended,
+        ReadExactError::ReadError(error) => error.into(),
+    })?;
+    let bytes = u32::from_le_bytes(length) as usize;
+    if bytes > bytes_max {
+        return Err(FrameError::TooLarge { bytes, bytes_max });
+    }
+    // Beyond this, memory follows the bytes that arrive and not the length that is claimed.
+    let mut frame = Vec::with_capacity(bytes.min(256 << 10));
+    while frame.len() < bytes {
+        let chunk = stream.read_chunk(bytes - frame.len(), true).await?;
+        frame.extend_from_slice(&chunk.ok_or(FrameError::Ended)?.bytes);
+    }
+    Ok(frame)
+}
+
+/// Sends the only frame of a stream.
+pub async fn write_last(mut stream: SendStream, frame: Vec<u8>) -> Result<(), FrameError> {
+    write(&mut stream, frame).await?;
+    stream.finish().map_err(|closed| quinn::WriteError::from(closed).into())
+}
+
+/// Reads the only frame of a stream.
+pub async fn read_last(mut stream: RecvStream, bytes_max: usize) -> Result<Vec<u8>, FrameError> {
+    let frame = read(&mut stream, bytes_max).await?;
+    // Dropping a stream before its end has been seen costs a STOP_SENDING packet.
+    let _ = futures_util::FutureExt::now_or_never(stream.read_chunk(1, true));
+    Ok(frame)
+}

@@ -1,0 +1,104 @@
+//! The cluster's own certificates. Every node shows one and demands one.
+
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+/// The name in every node's certificate: the CA is what is trusted, not an address.
+pub const NODE_NAME: &str = "node.hexhail.internal";
+
+const ALPN: &[u8] = b"hexhail-link/1";
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot make a certificate: {0}")]
+    Generate(#[from] rcgen::Error),
+    #[error("not a PEM certificate or key: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("the certificate or key is unusable: {0}")]
+    Unusable(#[from] rustls::Error),
+    #[error("the CA is unusable: {0}")]
+    Ca(#[from] rustls::server::VerifierBuilderError),
+}
+
+/// What a node needs to join a cluster, as PEM.
+#[derive(Clone)]
+pub struct NodeKeys {
+    pub ca: String,
+    pub cert: String,
+    pub key: String,
+}
+
+impl NodeKeys {
+    /// A new CA and a node certificate from it. Also returns the CA's key, which no node needs.
+    pub fn generate() -> Result<(Self, String), TlsError> {
+        let mut ca = CertificateParams::default();
+        ca.distinguished_name.push(DnType::CommonName, "Hexhail cluster CA");
+        ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+
+        let mut node = CertificateParams::new([NODE_NAME.to_owned()])?;
+        node.distinguished_name.push(DnType::CommonName, NODE_NAME);
+        node.use_authority_key_identifier_extension = true;
+        node.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let key = KeyPair::generate()?;
+        let cert = node.signed_by(&key, &ca)?.pem();
+        Ok((Self { ca: ca.pem(), cert, key: key.serialize_pem() }, ca.key().serialize_pem()))
+    }
+
+    pub(super) fn server(&self) -> Result<ServerConfig, TlsError> {
+        let nodes_only =
+            WebPkiClientVerifier::builder_with_provider(Arc::new(roots(&self.ca)?), provider())
+                .build()?;
+        let mut config = server_builder()?
+            .with_client_cert_verifier(nodes_only)
+            .with_single_cert(chain(&self.cert)?, private_key(&self.key)?)?;
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        Ok(config)
+    }
+
+    pub(super) fn client(&self) -> Result<ClientConfig, TlsError> {
+        let mut config = client_builder()?
+            .with_root_certificates(roots(&self.ca)?)
+            .with_client_auth_cert(chain(&self.cert)?, private_key(&self.key)?)?;
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        Ok(config)
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn server_builder() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, TlsError> {
+    Ok(ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?)
+}
+
+pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, TlsError> {
+    Ok(ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?)
+}
+
+pub fn chain(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    Ok(CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?)
+}
+
+pub fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, TlsError> {
+    Ok(PrivateKeyDer::from_pem_slice(pem.as_bytes())?)
+}
+
+pub fn roots(pem: &str) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    chain(pem)?.into_iter().try_for_each(|cert| roots.add(cert))?;
+    Ok(roots)
+}

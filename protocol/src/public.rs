@@ -1,0 +1,79 @@
+//! The messages of the public WebSocket and QUIC interfaces.
+//!
+//! On QUIC, a client's first bidirectional stream is its control stream: it sends [`Up::Token`],
+//! is answered [`Down::Welcome`], and the stream then stays open both ways. A driver's pings are
+//! datagrams. Every further bidirectional stream carries one [`Request`] and its reply.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Problem,
+    nearby::{Nearby, NearbyAnswer},
+    ping::{FleetPing, FleetReceipt, Ping, Verdict},
+};
+
+pub const ALPN: &[u8] = b"hexhail/1";
+
+/// The largest HTTP body, and the largest frame from a client.
+pub const BODY_BYTES_MAX: usize = 4 << 20;
+
+/// The most queries in one [`Request::Nearby`].
+pub const QUERIES_PER_CALL_MAX: usize = 1000;
+
+/// The most that the limits in one [`Request::Nearby`] may add up to.
+pub const HITS_PER_CALL_MAX: usize = 20_000;
+
+/// Where a gateway's QUIC interface is, and how to trust it: `GET /v1/quic`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct QuicEndpoint {
+    /// `null` means the host that this answer came from.
+    pub host: Option<String>,
+    pub port: u16,
+    /// The name in the certificate; `null` means the host.
+    pub server_name: Option<String>,
+    /// The cluster's own CA, as PEM, when the operator gave no certificate.
+    pub ca: Option<String>,
+}
+
+/// From a client. Append only: the position is the binary form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// Opens the stream, or renews it with a later token of the same caller.
+    Token {
+        token: String,
+    },
+    Ping(Ping),
+}
+
+/// To a client. Append only: the position is the binary form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Down {
+    /// The token was accepted.
+    Welcome {},
+    /// How often to ping from now on.
+    Cadence { interval_ms: u32 },
+    /// The cluster lost this driver's position.
+    PingNow {},
+    /// A ping was not applied.
+    Rejected { reason: Verdict },
+    /// This gateway is stopping: connect again, to another if there is one.
+    Reconnect {},
+    /// Why the stream is about to end, or why a message was not understood.
+    Error(Problem),
+}
+
+/// A call on a QUIC stream of its own. Append only: the position is the binary form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// For a fleet. The reply is a [`PingsReply`].
+    Pings(Vec<FleetPing>),
+    /// The reply is a [`NearbyReply`].
+    Nearby(Vec<Nearby>),
+}
+
+pub type PingsReply = Result<FleetReceipt, Problem>;
+
+/// One outcome for each query, in order.
+pub type NearbyReply = Result<Vec<Result<NearbyAnswer, Problem>>, Problem>;

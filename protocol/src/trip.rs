@@ -1,0 +1,1 @@
+//! Quotes, trips, offers and their events.

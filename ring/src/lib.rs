@@ -1,0 +1,1 @@
+//! Hexhail's placement, membership and routing.

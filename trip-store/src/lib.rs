@@ -1,0 +1,1 @@
+//! Hexhail's durable store of trips and of the cluster record.
