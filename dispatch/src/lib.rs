@@ -1,1 +1,3 @@
-//! Hexhail's marketplace logic: matching, costs, fares, surge and queues.
+//! Hexhail's marketplace logic: matching, costs, fares, surge and queues. It does no I/O.
+
+pub mod fare;
