@@ -110,6 +110,11 @@ impl Name {
         assert!(check_name(text).is_ok(), "{text:?} is not a name");
         Self(CompactString::const_new(text))
     }
+
+    /// A sort key that puts `w2` before `w10`.
+    pub fn natural_order(&self) -> (&str, usize, &str) {
+        (self.0.trim_end_matches(|c: char| c.is_ascii_digit()), self.0.len(), &self.0)
+    }
 }
 
 impl From<Subject> for DriverId {

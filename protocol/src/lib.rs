@@ -7,6 +7,7 @@ pub mod codec;
 pub mod fare;
 pub mod geo;
 pub mod id;
+pub mod keeper;
 pub mod link;
 pub mod nearby;
 pub mod ping;
@@ -14,8 +15,10 @@ pub mod problem;
 pub mod public;
 pub mod ring;
 pub mod settings;
+pub mod store;
 pub mod time;
 pub mod trip;
+pub mod worker;
 
 pub use geo::Point;
 pub use id::{DriverId, Name};

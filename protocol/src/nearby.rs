@@ -87,6 +87,12 @@ impl Hit {
     pub fn rank(&self) -> (u32, &str) {
         (self.distance_mm, self.id.as_str())
     }
+
+    /// Compares by [`Self::rank`], reading the ids only on a tie.
+    #[inline]
+    pub fn order(&self, other: &Self) -> std::cmp::Ordering {
+        self.distance_mm.cmp(&other.distance_mm).then_with(|| self.id.cmp(&other.id))
+    }
 }
 
 /// Metres as the whole millimetres that queries are ranked and cut by.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Timestamp, id::checked_text};
+use crate::{Name, Timestamp, id::checked_text, keeper::Step};
 
 /// Driver ids hash to this many slots, and slots are what the ring places.
 pub const SLOTS: usize = 1 << 14;
@@ -159,6 +159,13 @@ pub struct Member {
     pub flaps: u8,
 }
 
+impl Member {
+    /// Whether it belongs in the layout.
+    pub fn is_wanted(&self) -> bool {
+        self.alive && self.wish == Wish::Serve
+    }
+}
+
 /// The step that a planned change is at.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -167,6 +174,21 @@ pub enum Handoff {
     Copying { id: u64, next: Layout },
     /// The epoch has risen, and the owners under `previous` send what changed since their copy.
     Closing { id: u64, previous: Layout },
+}
+
+impl Handoff {
+    pub fn step(&self) -> Step {
+        match self {
+            Self::Copying { id, .. } => Step::Copying(*id),
+            Self::Closing { id, .. } => Step::Closing(*id),
+        }
+    }
+
+    /// The layout that is not the current one.
+    pub fn other_side(&self) -> &Layout {
+        let (Self::Copying { next: other, .. } | Self::Closing { previous: other, .. }) = self;
+        other
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

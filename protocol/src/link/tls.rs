@@ -77,7 +77,11 @@ impl NodeKeys {
     }
 }
 
-fn provider() -> Arc<CryptoProvider> {
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is what quinn, rcgen and sqlx share"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

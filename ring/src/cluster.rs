@@ -1,0 +1,154 @@
+//! A node's copy of the cluster record, kept current.
+
+use std::{sync::Arc, time::Duration};
+
+use hexhail_protocol::{
+    Name,
+    keeper::{News, Watch},
+    link::{LinkError, Node},
+    ring::{Addr, Ring},
+    settings::Edition,
+    store::Scope,
+    worker::{Learn, Routed, WorkerCall, WorkerRefusal},
+};
+use tokio::sync::watch;
+
+use crate::{StoreClient, View, keeper::WATCH_WAIT};
+
+/// While the store is down, it keeps the last that it saw.
+#[derive(Clone)]
+pub struct Cluster {
+    node: Node,
+    store: StoreClient,
+    view: watch::Sender<Option<Arc<View>>>,
+    edition: watch::Sender<Option<Arc<Edition>>>,
+}
+
+/// Why a worker gave no answer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Miss {
+    /// The request had no effect, and [`Cluster::view`] is now the newer one.
+    #[error("the ring has changed")]
+    Outdated,
+    /// The request had no effect.
+    #[error("it cannot serve yet")]
+    Unable,
+    #[error(transparent)]
+    Link(#[from] LinkError),
+}
+
+impl Cluster {
+    /// Follows the record for as long as `node` runs.
+    pub fn follow(node: Node, stores: Vec<Addr>) -> Self {
+        let store = StoreClient::new(node.clone(), stores);
+        let cluster = Self { node, store, view: Default::default(), edition: Default::default() };
+        cluster.node.spawn(cluster.clone().watch_keeper());
+        cluster
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn store(&self) -> &StoreClient {
+        &self.store
+    }
+
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.view.borrow().clone()
+    }
+
+    pub fn views(&self) -> watch::Receiver<Option<Arc<View>>> {
+        self.view.subscribe()
+    }
+
+    pub fn edition(&self) -> Option<Arc<Edition>> {
+        self.edition.borrow().clone()
+    }
+
+    pub fn editions(&self) -> watch::Receiver<Option<Arc<Edition>>> {
+        self.edition.subscribe()
+    }
+
+    /// Waits for a view that is `wanted`, which may be the current one.
+    pub async fn view_where(&self, mut wanted: impl FnMut(&View) -> bool) -> Arc<View> {
+        let mut views = self.views();
+        let view = views.wait_for(|view| view.as_deref().is_some_and(&mut wanted)).await;
+        view.ok().and_then(|view| view.clone()).expect("we hold the sender")
+    }
+
+    /// Waits for the first edition, if there is none yet.
+    pub async fn first_edition(&self) -> Arc<Edition> {
+        let mut editions = self.editions();
+        let edition = editions.wait_for(Option::is_some).await;
+        edition.ok().and_then(|edition| edition.clone()).expect("we hold the sender")
+    }
+
+    /// Takes `ring`, from any source, if it is newer than ours.
+    pub fn learn(&self, ring: Ring) {
+        self.view.send_if_modified(|view| {
+            let newer = view.as_ref().is_none_or(|view| view.ring.version() < ring.version());
+            if newer {
+                *view = Some(Arc::new(View::new(ring)));
+            }
+            newer
+        });
+    }
+
+    /// One call to `worker` as `view` knows it. Whichever side has the older ring learns the newer.
+    pub async fn call_worker<C: WorkerCall>(
+        &self,
+        view: &View,
+        worker: &Name,
+        request: &C,
+        patience: Duration,
+    ) -> Result<C::Answer, Miss> {
+        let member = view.ring.members.get(worker).ok_or(Miss::Unable)?;
+        let routed = Routed { epoch: view.ring.epoch, generation: member.generation, request };
+        let call = || self.node.call_as::<Routed<C>>(&member.addr, &routed, patience);
+        let mut reply = call().await?;
+        if matches!(reply, Err(WorkerRefusal::Behind)) {
+            self.node.call(&member.addr, &Learn(view.ring.clone()), patience).await?;
+            reply = call().await?;
+        }
+        reply.map_err(|refusal| match refusal {
+            WorkerRefusal::Newer(ring) => {
+                self.learn(*ring);
+                Miss::Outdated
+            }
+            WorkerRefusal::Behind | WorkerRefusal::Unable => Miss::Unable,
+        })
+    }
+
+    async fn watch_keeper(self) {
+        // What the keeper last sent. Asking by that, and not by what we hold, cannot spin.
+        let mut known = Watch { ring: Default::default(), edition: Default::default() };
+        let (mut patience, mut reachable) = (WATCH_WAIT * 3, true);
+        loop {
+            match self.store.call_within(&Scope::Cluster, &known, patience).await {
+                Ok(News { ring, edition }) => {
+                    if let Some(edition) = edition {
+                        known.edition = (edition.version, edition.applied_at);
+                        self.edition.send_replace(Some(edition));
+                    }
+                    if let Some(ring) = ring {
+                        known.ring = ring.version();
+                        self.learn(ring);
+                    }
+                    if !reachable {
+                        tracing::info!("the store answers again");
+                    }
+                    (patience, reachable) = (WATCH_WAIT * 3, true);
+                }
+                Err(problem) => {
+                    if reachable {
+                        tracing::warn!("waiting for the store, on the last ring if any: {problem}");
+                    }
+                    // Large settings on a slow link must get through in the end.
+                    (patience, reachable) = ((patience + WATCH_WAIT).min(WATCH_WAIT * 20), false);
+                    tokio::time::sleep(WATCH_WAIT / 10).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A bounded queue to one worker. Whenever the link is free it sends what has gathered, with no
+//! timer: a lone request leaves at once, and under load the batches grow by themselves.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hexhail_protocol::worker::Batched;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
+
+use super::{Patience, RETRY_PAUSE, routes::Peer};
+use crate::Miss;
+
+/// Work that a lane can carry.
+pub(super) trait Cargo: Batched {
+    /// A batch is closed at this weight, so that it keeps the worker for milliseconds only.
+    const BATCH_WEIGHT: usize;
+    const QUEUE_WEIGHT_MAX: usize;
+    fn weight(&self) -> usize;
+    fn patience(patience: Patience) -> Duration;
+}
+
+pub(super) enum Outcome<C: Cargo> {
+    Answered(C::Answer),
+    /// The epoch is over: route it again.
+    Returned(C),
+    /// The queue is full.
+    Shed,
+}
+
+type Reply<C> = oneshot::Sender<Outcome<C>>;
+
+pub(super) struct Lane<C: Cargo> {
+    jobs: mpsc::UnboundedSender<(C, Reply<C>)>,
+    /// The weight waiting in `jobs`, which is what bounds it.
+    queued: Arc<AtomicUsize>,
+}
+
+impl<C: Cargo> Lane<C> {
+    pub fn open(peer: &Arc<Peer>) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let queued = Arc::<AtomicUsize>::default();
+        peer.cluster.node().spawn(pump(Arc::clone(peer), queue, Arc::clone(&queued)));
+        Self { jobs, queued }
+    }
+
+    /// Queues `cargo` at once, behind all that was sent before.
+    pub fn send(&self, cargo: C) -> impl Future<Output = Outcome<C>> + use<C> {
+        let (reply, outcome) = oneshot::channel();
+        if self.queued.load(Relaxed) < C::QUEUE_WEIGHT_MAX {
+            self.queued.fetch_add(cargo.weight(), Relaxed);
+            if let Err(mpsc::error::SendError((cargo, reply))) = self.jobs.send((cargo, reply)) {
+                let _ = reply.send(Outcome::Returned(cargo));
+            }
+        }
+        async { outcome.await.unwrap_or(Outcome::Shed) }
+    }
+}
+
+/// One batch is in flight at a time, which keeps each driver's pings in order.
+async fn pump<C: Cargo>(
+    peer: Arc<Peer>,
+    mut queue: mpsc::UnboundedReceiver<(C, Reply<C>)>,
+    queued: Arc<AtomicUsize>,
+) {
+    let (mut batch, mut replies) = (Vec::<C>::new(), Vec::<Reply<C>>::new());
+    let mut superseded = pin!(peer.superseded());
+    loop {
+        let mut job = tokio::select! {
+            biased;
+            () = &mut superseded => break,
+            job = queue.recv(), if batch.is_empty() => job,
+            () = sleep(RETRY_PAUSE), if !batch.is_empty() => queue.try_recv().ok(),
+        };
+        let mut weight: usize = batch.iter().map(C::weight).sum();
+        while let Some((cargo, reply)) = job {
+            queued.fetch_sub(cargo.weight(), Relaxed);
+            // A silent worker's backlog is mostly work whose callers have given up.
+            if !(peer.is_silent() && reply.is_closed()) {
+                weight += cargo.weight();
+                batch.push(cargo);
+                replies.push(reply);
+            }
+            job = if weight < C::BATCH_WEIGHT { queue.try_recv().ok() } else { None };
+        }
+        if batch.is_empty() {
+            tokio::task::yield_now().await;
+            continue;
+        }
+        match peer.call(&batch, C::patience).await {
+            Ok(answers) => {
+                batch.clear();
+                for (reply, answer) in replies.drain(..).zip(answers) {
+                    let _ = reply.send(Outcome::Answered(answer));
+                }
+            }
+            Err(Miss::Outdated) => break,
+            Err(_) => {
+                let jobs = batch.drain(..).zip(replies.drain(..));
+                (batch, replies) = jobs.filter(|(_, reply)| !reply.is_closed()).unzip();
+            }
+        }
+    }
+    queue.close();
+    for (cargo, reply) in batch.into_iter().zip(replies) {
+        let _ = reply.send(Outcome::Returned(cargo));
+    }
+    while let Some((cargo, reply)) = queue.recv().await {
+        queued.fetch_sub(cargo.weight(), Relaxed);
+        let _ = reply.send(Outcome::Returned(cargo));
+    }
+}
