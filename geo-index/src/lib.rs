@@ -1,7 +1,10 @@
-//! Hexhail's H3 index of moving points, and polygon areas. It does no I/O.
+//! Hexhail's H3 index of moving points, and polygon areas. It does no I/O, and knows nothing of
+//! drivers: a point is a number, a place, some bits to filter by and a time.
 
 mod area;
 mod atlas;
+mod tree;
 
 pub use area::{Area, BadArea, BadRing, Bounds, CORNERS_MAX};
 pub use atlas::Atlas;
+pub use tree::{CellTree, Probe, Shortlist, shrink};

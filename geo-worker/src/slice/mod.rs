@@ -1,1 +1,262 @@
-//! One market's drivers on one worker: their positions, and the rules that a ping must pass.
+//! One market's drivers on one worker: their pings, and who is nearest. It does no I/O.
+
+mod driver;
+mod handoff;
+mod id;
+mod roster;
+mod search;
+mod sweep;
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashSet;
+use hexhail_geo_index::CellTree;
+use hexhail_protocol::{
+    DriverId, Point, Timestamp,
+    ping::{Duty, LastFix, Report, Sighting, Vehicle, Verdict},
+    ring::{SLOTS, Slot},
+    settings::Edition,
+};
+
+pub use self::handoff::{Carried, Cursor};
+use self::{
+    driver::{Doubts, Driver, Marks, Moment, Rules},
+    handoff::Tenure,
+    id::IdRef,
+    roster::{Roster, Row},
+    search::Scratch,
+    sweep::Sweep,
+};
+
+/// Reports are applied in groups of this many, whose cache misses are taken together.
+const GROUP: usize = 64;
+
+/// Which of the available drivers a search is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Free,
+    Claimed,
+}
+
+#[derive(Debug)]
+pub struct Slice {
+    rules: Rules,
+    roster: Roster,
+    /// The available drivers, by their keys in the roster, like the next two.
+    tree: CellTree,
+    doubts: BTreeMap<u32, Doubts>,
+    refusals: BTreeMap<u32, (Verdict, Timestamp)>,
+    /// By id, since a claim outlasts a position.
+    claimed: HashSet<DriverId>,
+    tenure: Tenure,
+    sweep: Sweep,
+    scratch: Scratch,
+}
+
+impl Slice {
+    /// An empty slice that owns every slot.
+    pub fn new(edition: &Edition, _now: Timestamp) -> Self {
+        Self {
+            rules: Rules::new(edition),
+            roster: Roster::new(),
+            tree: CellTree::new(edition.settings.index.resolution),
+            doubts: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+            claimed: HashSet::new(),
+            tenure: Tenure::everything(),
+            sweep: Sweep::default(),
+            scratch: Scratch::default(),
+        }
+    }
+
+    pub fn configure(&mut self, edition: &Edition) {
+        self.rules = Rules::new(edition);
+        self.tree.set_resolution(edition.settings.index.resolution);
+    }
+
+    /// Judges the reports in order, and appends a verdict for each.
+    pub fn apply(
+        &mut self,
+        reports: &[Report],
+        arrived: Timestamp,
+        now: Timestamp,
+        verdicts: &mut Vec<Verdict>,
+    ) {
+        let moment = Moment { arrived: arrived.min(now), now };
+        let mut last_token = None;
+        verdicts.reserve(reports.len());
+        for group in reports.chunks(GROUP) {
+            let hashes = self.warm(group);
+            for (report, hash) in group.iter().zip(hashes) {
+                let key = self.enrol(&report.id, hash, arrived);
+                let has_token = match last_token {
+                    Some((holder, granted)) if report.follows && holder == key => granted,
+                    _ => self.roster[key].driver.take_token(&self.rules, arrived),
+                };
+                last_token = Some((key, has_token));
+                verdicts.push(self.judge(key, report, has_token, moment));
+            }
+        }
+    }
+
+    pub fn sighting(&self, id: &DriverId, now: Timestamp) -> Option<Sighting> {
+        let key = self.find(id).filter(|key| self.tenure.owns(&self.roster[*key]))?;
+        let driver = &self.roster[key].driver;
+        let last_fix = driver.marks.has(Marks::PLACED).then(|| LastFix {
+            point: driver.fix.point,
+            heading: driver.heading,
+            at: driver.fix.at,
+            vehicle: driver.vehicle(),
+            fresh: driver.is_fresh(&self.rules, now),
+        });
+        let duty = if driver.marks.has(Marks::OFFLINE) { Duty::Offline } else { Duty::Available };
+        Some(Sighting { last_fix, duty, last_refusal: self.refusals.get(&key).copied() })
+    }
+
+    /// Only this call ever takes the mark off again.
+    pub fn set_claimed(&mut self, id: &DriverId, claimed: bool) {
+        if claimed {
+            self.claimed.insert(id.clone());
+        } else {
+            self.claimed.remove(id);
+        }
+        if let Some(key) = self.find(id) {
+            self.roster[key].driver.marks.set(Marks::CLAIMED, claimed);
+            self.list(key);
+        }
+    }
+
+    /// How many owned drivers have a fresh position, on duty or not. It reads every driver.
+    pub fn fresh(&self, now: Timestamp) -> u64 {
+        self.fresh_rows(now).count() as u64
+    }
+
+    /// The same, by [`Slot::index`].
+    pub fn census(&self, now: Timestamp) -> Vec<u32> {
+        let mut counts = vec![0; SLOTS];
+        self.fresh_rows(now).for_each(|row| counts[row.slot().index()] += 1);
+        counts
+    }
+
+    /// Visits every driver that a search could find.
+    pub fn for_each_listed(
+        &self,
+        now: Timestamp,
+        mut visit: impl FnMut(&str, Point, Vehicle, Listing),
+    ) {
+        for Row { id, driver } in self.fresh_rows(now).filter(|row| row.driver.is_available()) {
+            id.with_text(|id| visit(id, driver.fix.point, driver.vehicle(), Listing::of(driver)));
+        }
+    }
+
+    /// About how much memory is reserved, not counting ids over 16 bytes.
+    pub fn bytes(&self) -> usize {
+        self.roster.bytes()
+            + self.tree.bytes()
+            + self.doubts.len() * size_of::<(u32, Doubts)>()
+            + self.refusals.len() * size_of::<(u32, Verdict, Timestamp)>()
+            + self.claimed.allocation_size()
+    }
+
+    fn fresh_rows(&self, now: Timestamp) -> impl Iterator<Item = &Row> {
+        let rows = self.roster.rows().iter();
+        rows.filter(move |row| row.driver.is_fresh(&self.rules, now) && self.tenure.owns(row))
+    }
+
+    fn find(&self, id: &DriverId) -> Option<u32> {
+        let id = IdRef::from(id);
+        self.roster.find(id, self.roster.hash(id))
+    }
+
+    /// Brings what a group of reports will touch into the cache, and returns their ids' hashes.
+    fn warm(&self, group: &[Report]) -> [u64; GROUP] {
+        let (mut hashes, mut keys, mut known) = ([0; GROUP], [0; GROUP], 0);
+        for (hash, report) in hashes.iter_mut().zip(group) {
+            *hash = self.roster.hash((&report.id).into());
+        }
+        for key in hashes[..group.len()].iter().filter_map(|hash| self.roster.guess(*hash)) {
+            keys[known] = key;
+            known += 1;
+        }
+        self.roster.warm(keys[..known].iter().copied());
+        self.tree.warm(&keys[..known]);
+        hashes
+    }
+
+    /// The driver's key, which is new if the driver is.
+    #[inline]
+    fn enrol(&mut self, id: &DriverId, hash: u64, arrived: Timestamp) -> u32 {
+        let packed = IdRef::from(id);
+        self.roster.find(packed, hash).unwrap_or_else(|| {
+            let mut driver = Driver::new(arrived);
+            driver.marks.set(Marks::CLAIMED, self.claimed.contains(id));
+            self.tenure.admit(Slot::of(id.as_str()));
+            self.sweep.newcomers += 1;
+            self.roster.add(packed, hash, driver)
+        })
+    }
+
+    #[inline]
+    fn judge(&mut self, key: u32, report: &Report, has_token: bool, moment: Moment) -> Verdict {
+        let driver = &mut self.roster[key].driver;
+        let doubted = driver.marks.has(Marks::DOUBTED);
+        let mut doubts = if doubted { self.doubts[&key] } else { Doubts::default() };
+        let verdict = driver.judge(report, has_token, &mut doubts, &self.rules, moment);
+        driver.marks.set(Marks::CHANGED, true);
+        if driver.marks.has(Marks::DOUBTED) {
+            self.doubts.insert(key, doubts);
+        } else if doubted {
+            self.doubts.remove(&key);
+        }
+        if verdict != Verdict::Applied {
+            driver.marks.set(Marks::REFUSED, true);
+            self.refusals.insert(key, (verdict, moment.arrived));
+        }
+        if verdict == Verdict::Applied || report.duty == Duty::Offline {
+            self.list(key);
+        }
+        verdict
+    }
+
+    /// Makes the tree agree with the driver's row.
+    #[inline]
+    fn list(&mut self, key: u32) {
+        let driver = &self.roster[key].driver;
+        if driver.is_available() {
+            self.tree.set(key, driver.fix.point, search::traits_of(driver), driver.fix.at);
+        } else {
+            self.tree.remove(key);
+        }
+    }
+
+    /// Forgets a driver. The last one gets its key, so a walk that removes must go downwards.
+    fn remove(&mut self, key: u32) {
+        let last = self.roster.end() - 1;
+        let marks = [key, last].map(|key| self.roster[key].driver.marks);
+        if marks.iter().any(|marks| marks.has(Marks::DOUBTED)) {
+            swap_remove(&mut self.doubts, key, last);
+        }
+        if marks.iter().any(|marks| marks.has(Marks::REFUSED)) {
+            swap_remove(&mut self.refusals, key, last);
+        }
+        self.tree.swap_remove(key, last);
+        self.roster.swap_remove(key);
+    }
+}
+
+fn swap_remove<T>(map: &mut BTreeMap<u32, T>, key: u32, last: u32) {
+    map.remove(&key);
+    if let Some(moved) = map.remove(&last) {
+        map.insert(key, moved);
+    }
+}
+
+impl Listing {
+    #[inline]
+    fn of(driver: &Driver) -> Self {
+        if driver.marks.has(Marks::CLAIMED) { Self::Claimed } else { Self::Free }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -83,7 +83,7 @@ pub struct Location {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Index {
-    /// Of the H3 buckets. It changes speed, never answers.
+    /// The finest that crowded H3 buckets are split to. It changes speed, never answers.
     pub resolution: u8,
 }
 
@@ -184,7 +184,7 @@ impl Default for Location {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { resolution: 9 }
+        Self { resolution: 13 }
     }
 }
 
