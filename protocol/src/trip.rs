@@ -1,1 +1,0 @@
-//! Quotes, trips, offers and their events.
