@@ -1,1 +1,21 @@
 //! Hexhail's durable store of trips and of the cluster record.
+//!
+//! Each market lives in one shard, and a shard has one writer. The writer decides commands by the
+//! pure `rules`, on its `books`; commits many at once to a `ledger`, which is sled, PostgreSQL or
+//! the simulation's memory; and only then answers. Whom to offer a trip to is the dispatcher's
+//! business, and what the cluster record means is the ring's.
+
+mod books;
+mod config;
+mod error;
+mod ledger;
+mod record;
+mod rules;
+mod service;
+mod shard;
+mod store;
+
+pub use config::{Backend, ShardConfig, StoreConfig};
+pub use error::StoreError;
+pub use ledger::MemoryDisk;
+pub use store::Store;

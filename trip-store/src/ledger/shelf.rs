@@ -1,0 +1,178 @@
+//! Records laid out in one ordered table of bytes, which is sled's or the simulation's.
+
+use std::{
+    collections::BTreeMap,
+    ops::Bound::{self, Excluded, Included, Unbounded},
+};
+
+use hexhail_protocol::{
+    Name, Timestamp,
+    trip::{Actor, Trip},
+};
+use hexhail_ring::keeper::Term;
+
+use super::{Query, Writes};
+use crate::{
+    StoreError,
+    record::{FORMAT, Held, Key, KeyBytes, Kind, Record, Stamp, check_format, write_json},
+};
+
+// The first byte of a key. The table may use those from 128 up for itself.
+const STAMP: u8 = 0;
+/// Apart from the rest, so that opening a store reads none of its history.
+const LIVE: u8 = 1;
+const SETTLED: u8 = 2;
+const TRIPS_OF_RIDER: u8 = 3;
+const TRIPS_OF_DRIVER: u8 = 4;
+const TRIPS_OF_MARKET: u8 = 5;
+
+pub type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+pub type Entry = (Vec<u8>, Vec<u8>);
+pub type Entries<'a> = Box<dyn DoubleEndedIterator<Item = Result<Entry, StoreError>> + 'a>;
+pub type Batch = Vec<(Vec<u8>, Option<Vec<u8>>)>;
+
+pub trait Table: Send {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+    fn range(&self, span: Span) -> Entries<'_>;
+    /// Atomic, and durable on return.
+    fn apply(&mut self, batch: Batch) -> Result<(), StoreError>;
+}
+
+impl Table for BTreeMap<Vec<u8>, Vec<u8>> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(BTreeMap::get(self, key).cloned())
+    }
+
+    fn range(&self, span: Span) -> Entries<'_> {
+        Box::new(BTreeMap::range(self, span).map(|(key, value)| Ok((key.clone(), value.clone()))))
+    }
+
+    fn apply(&mut self, batch: Batch) -> Result<(), StoreError> {
+        for (key, value) in batch {
+            match value {
+                Some(value) => self.insert(key, value),
+                None => self.remove(&key),
+            };
+        }
+        Ok(())
+    }
+}
+
+pub struct Shelf {
+    table: Box<dyn Table>,
+    term: Option<Term>,
+}
+
+impl Shelf {
+    pub fn new(table: impl Table + 'static) -> Self {
+        Self { table: Box::new(table), term: None }
+    }
+
+    fn stamp(&self) -> Result<Option<Stamp>, StoreError> {
+        let Some(json) = self.table.get(&[STAMP])? else { return Ok(None) };
+        let stamp: Stamp = serde_json::from_slice(&json).map_err(StoreError::unreadable)?;
+        check_format(stamp.format).map(|()| Some(stamp))
+    }
+
+    pub fn acquire(&mut self, now: Timestamp) -> Result<Term, StoreError> {
+        let (store, fence) =
+            self.stamp()?.map_or((now.ms() as u64, 1), |old| (old.store, old.fence + 1));
+        let mut json = Vec::new();
+        write_json(&Stamp { format: FORMAT, store, fence }, &mut json);
+        self.table.apply(vec![(vec![STAMP], Some(json))])?;
+        Ok(*self.term.insert(Term { store, fence }))
+    }
+
+    pub fn load(&self) -> Result<Vec<Record>, StoreError> {
+        self.table.range(under(vec![LIVE])).map(|entry| decode(entry?)).collect()
+    }
+
+    pub fn get(&self, keys: &[Key]) -> Result<Vec<Record>, StoreError> {
+        let found = keys.iter().map(|key| self.record((SETTLED, key).to_bytes()));
+        found.filter_map(Result::transpose).collect()
+    }
+
+    fn record(&self, key: Vec<u8>) -> Result<Option<Record>, StoreError> {
+        self.table.get(&key)?.map(|json| decode((key, json))).transpose()
+    }
+
+    pub fn select(&self, query: Query) -> Result<Vec<Record>, StoreError> {
+        match query {
+            Query::Events { market, after, limit } => {
+                let key = |seq| (SETTLED, Key::Event((market.clone(), seq))).to_bytes();
+                let events = self.table.range((Excluded(key(after)), Included(key(u64::MAX))));
+                events.take(limit).map(|entry| decode(entry?)).collect()
+            }
+            Query::Trips { actor, market, before, limit } => {
+                let trips = (SETTLED, Kind::Trip as u8).to_bytes();
+                let list = list_of(&actor, market.as_ref()).unwrap_or_else(|| trips.clone());
+                let (start, mut end) = under(list.clone());
+                if let Some(before) = before {
+                    end = Excluded([&list[..], &before.to_bytes()].concat());
+                }
+                let wanted = |trip: &Record| market.is_none() || trip.market() == market.as_ref();
+                let listed = self.table.range((start, end)).rev().map(|entry| {
+                    let trip = self.record([&trips[..], &entry?.0[list.len()..]].concat())?;
+                    trip.ok_or_else(|| StoreError::unreadable("a listed trip is missing"))
+                });
+                listed.filter(|trip| trip.as_ref().map_or(true, wanted)).take(limit).collect()
+            }
+        }
+    }
+
+    pub fn commit(&mut self, term: Term, writes: Writes) -> Result<(), StoreError> {
+        if self.term != Some(term) {
+            return Err(StoreError::Fenced);
+        }
+        let mut batch = Batch::with_capacity(writes.len() * 2);
+        let mut json = Vec::new();
+        for (key, record) in &writes {
+            let live = record.as_ref().map(Record::is_live);
+            let value = record.as_ref().map(|record| {
+                json.clear();
+                write_json(record, &mut json);
+                json.clone()
+            });
+            let held = key.kind().held();
+            if live == Some(true) || held == Held::Always {
+                batch.push(((LIVE, key).to_bytes(), value));
+                continue;
+            }
+            batch.push(((SETTLED, key).to_bytes(), value));
+            if held == Held::WhileLive {
+                batch.push(((LIVE, key).to_bytes(), None));
+            }
+            if let Some(Record::Trip(trip)) = record {
+                batch.extend(listings(trip).map(|key| (key, Some(Vec::new()))));
+            }
+        }
+        self.table.apply(batch)
+    }
+}
+
+/// Every key that starts with `prefix`, which does not end in 255.
+fn under(prefix: Vec<u8>) -> Span {
+    let end = prefix.split_last().map(|(last, rest)| [rest, &[last + 1]].concat());
+    (Included(prefix), end.map_or(Unbounded, Excluded))
+}
+
+fn decode((key, json): Entry) -> Result<Record, StoreError> {
+    let kind = Kind::ALL.iter().find(|kind| key.get(1) == Some(&(**kind as u8)));
+    kind.ok_or_else(|| StoreError::unreadable("a record is of no known kind"))?.decode(&json)
+}
+
+/// What comes before the trip's id in the keys of a list of ended trips.
+fn list_of(actor: &Actor, market: Option<&Name>) -> Option<Vec<u8>> {
+    Some(match actor {
+        Actor::Rider(rider) => (TRIPS_OF_RIDER, rider).to_bytes(),
+        Actor::Driver(driver) => (TRIPS_OF_DRIVER, market?, driver).to_bytes(),
+        Actor::Ops(_) => (TRIPS_OF_MARKET, market?).to_bytes(),
+    })
+}
+
+fn listings(trip: &Trip) -> impl Iterator<Item = Vec<u8>> {
+    let (id, market) = (&trip.id, trip.id.market());
+    let of_driver = trip.driver.as_ref().map(|d| ((TRIPS_OF_DRIVER, market, d), id).to_bytes());
+    let of_rider = (TRIPS_OF_RIDER, &trip.rider, id).to_bytes();
+    [of_rider, (TRIPS_OF_MARKET, market, id).to_bytes()].into_iter().chain(of_driver)
+}

@@ -1,0 +1,146 @@
+//! sled, used so that what it has acknowledged survives a power loss.
+//!
+//! - Its `flush` is only `sync_file_range` on Linux, so each commit also syncs the file.
+//! - It puts a page of over 128 KiB in a blob file that it never syncs, so long values are cut up.
+//! - It cannot reopen on a full disk, so some space is held back for that.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use sled::IVec;
+
+use super::shelf::{Batch, Entries, Span, Table};
+use crate::{StoreError, record::KeyBytes};
+
+/// A page holds some 17 values.
+const VALUE_BYTES_MAX: usize = 2000;
+/// Starts the key of a piece of a long value.
+const PIECE: u8 = 255;
+/// Starts what stands in a long value's place, before the number of pieces. No JSON starts so.
+const IN_PIECES: u8 = 0;
+const CACHE_BYTES: u64 = 32 << 20;
+const RESERVE_BYTES: u64 = 16 << 20;
+
+pub struct SledTable {
+    dir: PathBuf,
+    db: sled::Db,
+    /// Our own handle on sled's log.
+    log: File,
+    /// Last, so that it is let go after sled is.
+    _lock: File,
+}
+
+impl SledTable {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let disk = |error| StoreError::disk(dir, error);
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(disk)?;
+        let lock = File::create(dir.join("lock")).map_err(disk)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse(dir.into()),
+            TryLockError::Error(error) => disk(error),
+        })?;
+
+        let reserve = File::create(dir.join("reserve")).map_err(disk)?;
+        let db = open_sled(dir).map_err(|error| StoreError::disk(dir, error))?;
+        let flags = rustix::fs::FallocateFlags::empty();
+        if let Err(error) = rustix::fs::fallocate(&reserve, flags, 0, RESERVE_BYTES) {
+            tracing::warn!(%error, "the store could not hold back space for a full disk");
+            reserve.set_len(0).map_err(disk)?;
+        }
+
+        let log = File::open(dir.join("db")).map_err(disk)?;
+        let whole = dir.canonicalize().map_err(disk)?;
+        for path in [&whole.join("conf"), &whole, whole.parent().unwrap_or(&whole)] {
+            File::open(path).and_then(|file| file.sync_all()).map_err(disk)?;
+        }
+        let table = Self { dir: dir.into(), db, log, _lock: lock };
+        // A killed writer may have left writes that are readable but not yet durable.
+        table.sync().map(|()| table)
+    }
+
+    fn failed(&self, error: impl Into<io::Error>) -> StoreError {
+        StoreError::disk(&self.dir, error.into())
+    }
+
+    fn sync(&self) -> Result<(), StoreError> {
+        self.db.flush().map_err(|error| self.failed(error))?;
+        self.log.sync_data().map_err(|error| self.failed(error))
+    }
+
+    fn raw(&self, key: &[u8]) -> Result<Option<IVec>, StoreError> {
+        self.db.get(key).map_err(|error| self.failed(error))
+    }
+
+    fn whole(&self, key: &[u8], stored: &[u8]) -> Result<Vec<u8>, StoreError> {
+        let Some(count) = pieces(stored) else { return Ok(stored.to_vec()) };
+        let mut value = Vec::new();
+        for index in 0..count {
+            let piece = self.raw(&piece_key(key, index))?;
+            value.extend_from_slice(&piece.ok_or(StoreError::unreadable("a value is cut short"))?);
+        }
+        Ok(value)
+    }
+}
+
+fn open_sled(dir: &Path) -> sled::Result<sled::Db> {
+    // With no flusher of its own, sled writes only within a commit, which we then sync.
+    let config = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+    // sled's threads keep its own lock for a moment after a store in this process has closed.
+    for _ in 0..200 {
+        match config.open() {
+            Err(error) if error.to_string().contains("could not acquire lock") => {
+                std::thread::sleep(Duration::from_millis(25));
+            }
+            opened => return opened,
+        }
+    }
+    config.open()
+}
+
+fn pieces(stored: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(stored.strip_prefix(&[IN_PIECES])?.try_into().ok()?))
+}
+
+fn piece_key(key: &[u8], index: u32) -> Vec<u8> {
+    [&[PIECE], key, &index.to_be_bytes()].concat()
+}
+
+impl Table for SledTable {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.raw(key)?.map(|stored| self.whole(key, &stored)).transpose()
+    }
+
+    fn range(&self, span: Span) -> Entries<'_> {
+        Box::new(self.db.range(span).map(|entry| {
+            let (key, stored) = entry.map_err(|error| self.failed(error))?;
+            Ok((key.to_vec(), self.whole(&key, &stored)?))
+        }))
+    }
+
+    fn apply(&mut self, writes: Batch) -> Result<(), StoreError> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in writes {
+            for index in 0..self.raw(&key)?.and_then(|old| pieces(&old)).unwrap_or(0) {
+                batch.remove(piece_key(&key, index));
+            }
+            match value {
+                None => batch.remove(key),
+                Some(value) if value.len() <= VALUE_BYTES_MAX => batch.insert(key, value),
+                Some(value) => {
+                    for (index, piece) in (0..).zip(value.chunks(VALUE_BYTES_MAX)) {
+                        batch.insert(piece_key(&key, index), piece);
+                    }
+                    let count = value.len().div_ceil(VALUE_BYTES_MAX) as u32;
+                    batch.insert(key, (IN_PIECES, count).to_bytes());
+                }
+            }
+        }
+        self.db.apply_batch(batch).map_err(|error| self.failed(error))?;
+        self.sync()
+    }
+}

@@ -1,0 +1,84 @@
+//! What each command does to the books. The rules exist only here, and do no I/O.
+//!
+//! A command reads and checks everything first, and writes last, so one that stops has changed
+//! nothing. It must also find that an earlier copy of it has run, and then change nothing more.
+
+mod entry;
+mod notes;
+mod offers;
+mod reads;
+mod trips;
+
+use hexhail_protocol::{Code, Name, Problem, trip::*};
+
+pub use self::{
+    notes::{LoadCluster, SaveCluster},
+    reads::{ActiveTrips, Snapshot},
+    trips::Request,
+};
+use crate::{
+    books::{Books, Halt},
+    record::Key,
+};
+
+pub trait Command: Send + 'static {
+    type Output: Send + 'static;
+    const CLASS: Class;
+
+    fn decide(&self, books: &mut Books) -> Result<Self::Output, Halt>;
+}
+
+/// What a busy writer turns away first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Writes nothing.
+    Read,
+    /// Brings in more work.
+    New,
+    /// Moves on what is under way.
+    Step,
+    /// The cluster record, which waits for room and is never refused.
+    Vital,
+}
+
+/// Ends up to `limit` of the things whose time is up.
+pub fn expire(books: &mut Books, limit: usize) {
+    for _ in 0..limit {
+        match books.pop_due() {
+            Some(Key::Offer(id)) => offers::expire(books, &id),
+            Some(Key::Trip(id)) => trips::expire(books, &id),
+            Some(key @ Key::Quote(_)) => books.write(key, None),
+            Some(key) => unreachable!("a {:?} has no deadline", key.kind()),
+            None => return,
+        }
+    }
+}
+
+fn refuse<T>(code: Code, detail: impl ToString) -> Result<T, Halt> {
+    Err(code.because(detail).into())
+}
+
+/// The same for what is someone else's as for what is not there.
+fn not_found(what: &str) -> Problem {
+    Code::NotFound.because(format!("there is no such {what}"))
+}
+
+fn check_epoch(books: &Books, market: &Name, epoch: u64) -> Result<(), Halt> {
+    match books.market(market).min_epoch {
+        min if epoch < min => refuse(Code::Conflict, format!("epoch: {epoch} is before {min}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_move(trip: &Trip, to: TripStatus, by: Party) -> Result<(), Halt> {
+    if trip.status.may_become(to, by) {
+        return Ok(());
+    }
+    let detail = format!("the trip is {}, and this caller cannot make it {to}", trip.status);
+    refuse(Code::IllegalTransition, detail)
+}
+
+pub fn check_limit(limit: u32) -> Result<usize, Problem> {
+    let refusal = || Code::Invalid.because(format!("limit: must be 1 to {PAGE_MAX}, not {limit}"));
+    (1..=PAGE_MAX).contains(&limit).then_some(limit as usize).ok_or_else(refusal)
+}

@@ -1,0 +1,158 @@
+//! The store's calls, each passed to the shard that it is about.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use hexhail_protocol::{
+    Code, Name,
+    id::RiderId,
+    link::{Handlers, Node},
+    store::{Scope, StoreRefusal, StoreReply},
+    trip::*,
+};
+use hexhail_ring::keeper::{Term, Vault};
+
+use crate::{
+    config::Placement,
+    ledger::Query,
+    record::{ClusterEntry, Filed},
+    rules::{ActiveTrips, Command, LoadCluster, Request, SaveCluster, check_limit},
+    shard::Shard,
+};
+
+/// A trip goes ahead without its rider's name, rather than wait longer for another shard.
+const PROFILE_PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Service {
+    pub node: Node,
+    pub shards: Vec<Shard>,
+    pub placement: Placement,
+}
+
+pub fn register(service: &Arc<Service>, handlers: &mut Handlers) {
+    handlers
+        .on(service, decide::<SaveQuote>)
+        .on(service, confirm)
+        .on(service, decide::<TakeStep>)
+        .on(service, decide::<Cancel>)
+        .on(service, decide::<ChangeDropoff>)
+        .on(service, decide::<RaiseEpoch>)
+        .on(service, decide::<WriteOffer>)
+        .on(service, decide::<Assign>)
+        .on(service, decide::<ResolveClaim>)
+        .on(service, decide::<Accept>)
+        .on(service, decide::<Decline>)
+        .on(service, decide::<MarkWaiting>)
+        .on(service, decide::<GiveUp>)
+        .on(service, decide::<SaveCheckpoint>)
+        .on(service, decide::<LoadCheckpoint>)
+        .on(service, decide::<SaveProfile>)
+        .on(service, decide::<GetProfile>)
+        .on(service, decide::<GetTrip>)
+        .on(service, decide::<GetDriver>)
+        .on(service, list_trips)
+        .on(service, list_events)
+        .on(service, follow)
+        .on(service, group_by_shard);
+}
+
+impl Service {
+    fn place(&self, call: &impl StoreCall) -> usize {
+        match call.scope() {
+            Scope::Cluster => 0,
+            Scope::Market(market) => self.placement.shard_of(Some(&market)),
+        }
+    }
+
+    fn shard(&self, call: &impl StoreCall) -> &Shard {
+        &self.shards[self.place(call)]
+    }
+
+    /// Riders' profiles are in the first shard, whichever process writes that.
+    async fn rider_profile(&self, rider: &RiderId) -> Option<Arc<Profile>> {
+        let call = GetProfile(Person::Rider(rider.clone()));
+        let reply = match self.shards[0].ask(call.clone()).await {
+            Err(StoreRefusal::NotWriter(Some(writer))) => {
+                self.node.call(&writer, &call, PROFILE_PATIENCE).await.ok()?
+            }
+            reply => reply,
+        };
+        reply.ok()?
+    }
+}
+
+async fn decide<C: Command + StoreCall>(service: Arc<Service>, call: C) -> StoreReply<C::Output> {
+    service.shard(&call).ask(call).await
+}
+
+async fn confirm(service: Arc<Service>, call: Confirm) -> StoreReply<Arc<Trip>> {
+    let (place, mut profile) = (service.place(&call), None);
+    if place > 0 {
+        service.shards[place].term()?;
+        let asked = tokio::time::timeout(PROFILE_PATIENCE, service.rider_profile(&call.rider));
+        profile = asked.await.ok().flatten();
+    }
+    service.shards[place].ask(Request(call, profile)).await
+}
+
+async fn list_trips(service: Arc<Service>, call: ListTrips) -> StoreReply<TripPage> {
+    let (shard, limit) = (service.shard(&call), check_limit(call.limit)?);
+    let mut found = BTreeMap::new();
+    // Active trips first, so that one which ends meanwhile is found twice and not never.
+    if call.active != Some(false) {
+        let active = shard.ask(ActiveTrips(call.clone())).await?;
+        found.extend(active.into_iter().map(|trip| (trip.id.clone(), trip)));
+    }
+    if call.active != Some(true) {
+        let market = match (call.watch, &call.actor) {
+            (Watch::Market(market), _) | (Watch::ShardOf(market), Actor::Driver(_)) => Some(market),
+            _ => None,
+        };
+        let query =
+            Query::Trips { actor: call.actor, market, before: call.before, limit: limit + 1 };
+        let ended = shard.select(query).await?;
+        found.extend(ended.iter().filter_map(Trip::of).map(|trip| (trip.id.clone(), trip.clone())));
+    }
+    let more = found.len() > limit;
+    let trips: Vec<_> = found.into_values().rev().take(limit).collect();
+    Ok(TripPage { next: trips.last().filter(|_| more).map(|trip| trip.id.clone()), trips })
+}
+
+async fn list_events(service: Arc<Service>, call: ListEvents) -> StoreReply<Vec<Arc<Event>>> {
+    let (shard, limit) = (service.shard(&call), check_limit(call.limit)?);
+    let events = shard.select(Query::Events { market: call.market, after: call.after, limit });
+    Ok(events.await?.iter().filter_map(Event::of).cloned().collect())
+}
+
+async fn follow(service: Arc<Service>, call: Follow) -> StoreReply<Feed> {
+    service.shard(&call).follow(call).await
+}
+
+async fn group_by_shard(service: Arc<Service>, call: GroupByShard) -> StoreReply<Vec<Vec<Name>>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for market in call.0 {
+        groups.entry(service.placement.shard_of(Some(&market))).or_default().push(market);
+    }
+    Ok(groups.into_values().collect())
+}
+
+impl Vault for Service {
+    fn term(&self) -> StoreReply<Term> {
+        self.shards[0].term()
+    }
+
+    fn load(&self, key: &'static str) -> BoxFuture<'_, StoreReply<Option<Vec<u8>>>> {
+        Box::pin(async move {
+            let entry = self.shards[0].ask(LoadCluster(Name::known(key))).await?;
+            Ok(entry.map(|entry| Arc::unwrap_or_clone(entry).value.into_bytes()))
+        })
+    }
+
+    fn save(&self, term: Term, key: &'static str, value: Vec<u8>) -> BoxFuture<'_, StoreReply<()>> {
+        Box::pin(async move {
+            let value = String::from_utf8(value).map_err(|error| Code::Invalid.because(error))?;
+            let entry = Arc::new(ClusterEntry { name: Name::known(key), value });
+            self.shards[0].ask_in(term, SaveCluster(entry)).await
+        })
+    }
+}
