@@ -51,6 +51,12 @@ impl SlotSet {
         self.0.iter().all(|word| *word == 0)
     }
 
+    /// The slots that are in both.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.0.iter_mut().zip(other.0.iter()).for_each(|(ours, theirs)| *ours &= theirs);
+        self
+    }
+
     pub fn is_subset(&self, other: &Self) -> bool {
         self.0.iter().zip(other.0.iter()).all(|(ours, theirs)| ours & !theirs == 0)
     }

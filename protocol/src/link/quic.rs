@@ -57,6 +57,8 @@ pub struct QuicHost(Arc<Shared>);
 
 struct Shared {
     endpoint: Endpoint,
+    /// Put to use by `serve`, so that a node that only calls takes no connections.
+    server: quinn::ServerConfig,
     runtime: Handle,
     stopped: CancellationToken,
     /// The async lock makes callers share one handshake.
@@ -79,10 +81,10 @@ impl QuicHost {
         let socket = bind_udp(listen)?;
         let config = endpoint_config(keys.key.as_bytes(), socket.local_addr()?);
         let runtime = Arc::new(quinn::TokioRuntime);
-        let mut endpoint = Endpoint::new(config, Some(server), socket, runtime)?;
+        let mut endpoint = Endpoint::new(config, None, socket, runtime)?;
         endpoint.set_default_client_config(client);
         let (runtime, stopped) = (Handle::current(), CancellationToken::new());
-        Ok(Self(Arc::new(Shared { endpoint, runtime, stopped, peers: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { endpoint, server, runtime, stopped, peers: Mutex::default() })))
     }
 
     pub fn node(&self) -> Node {
@@ -174,6 +176,7 @@ impl Host for Shared {
     }
 
     fn serve(&self, handlers: Handlers) {
+        self.endpoint.set_server_config(Some(self.server.clone()));
         let (endpoint, stopped) = (self.endpoint.clone(), self.stopped.clone());
         let handlers = Arc::new(handlers);
         let accept = async move {

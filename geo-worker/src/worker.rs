@@ -1,0 +1,180 @@
+//! A running worker: its start, its gate for requests, and its end.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use hexhail_protocol::{
+    Name, Timestamp,
+    keeper::Heartbeat,
+    link::{Handlers, Node},
+    ring::{Addr, Generation, Wish},
+    worker::{Routed, WorkerRefusal, WorkerReply},
+};
+use hexhail_ring::{Cluster, StoreClient};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use crate::{calls, handoff, holdings::Holdings, pulse::Pulse};
+
+const SWEEP_EVERY: Duration = Duration::from_millis(100);
+/// How long a request waits for a handoff to close, before its caller is told to try again.
+const HOLD_MAX: Duration = Duration::from_secs(1);
+/// Without a keeper nobody can take over, so a drain gives up after this.
+const DRAIN_WITHOUT_KEEPER: Duration = Duration::from_secs(2);
+
+pub struct WorkerConfig {
+    pub name: Name,
+    /// Where other nodes reach this worker.
+    pub advertise: Addr,
+    pub stores: Vec<Addr>,
+    /// Wait for `ring add`.
+    pub standby: bool,
+}
+
+/// It runs until its nodes stop.
+pub struct Worker {
+    cluster: Cluster,
+    pulse: Arc<Pulse>,
+}
+
+pub(crate) struct Shared {
+    pub cluster: Cluster,
+    pub pulse: Arc<Pulse>,
+    /// Reach it through [`Self::with`].
+    holdings: Mutex<Holdings>,
+    /// Rung when the holdings adopt a ring, or get a last parcel.
+    pub changed: Notify,
+}
+
+impl Worker {
+    /// Heartbeats go from `pulse_node`, which should have a thread and a socket to itself.
+    pub fn start(node: Node, pulse_node: Node, config: WorkerConfig) -> Self {
+        let WorkerConfig { name, advertise, stores, standby } = config;
+        let generation = Generation(node.now().ms() as u64);
+        let cluster = Cluster::follow(node.clone(), stores.clone());
+        let pulse = Arc::new(Pulse::new(Heartbeat {
+            name: name.clone(),
+            addr: advertise,
+            generation,
+            wish: if standby { Wish::Standby } else { Wish::Serve },
+            finished: None,
+            known: Default::default(),
+        }));
+        let worker = Self { cluster: cluster.clone(), pulse: Arc::clone(&pulse) };
+        node.clone().spawn(async move {
+            let holdings =
+                Mutex::new(Holdings::new(name, generation, cluster.first_edition().await));
+            let shared = Arc::new(Shared { cluster, pulse, holdings, changed: Notify::new() });
+            let mut handlers = Handlers::default();
+            calls::register(&shared, &mut handlers);
+            node.serve(handlers);
+            node.spawn(handoff::take_part(Arc::clone(&shared)));
+            let store = StoreClient::new(pulse_node.clone(), stores);
+            pulse_node.spawn(Arc::clone(&shared.pulse).run(store, shared.cluster.clone()));
+            shared.keep_house().await;
+        });
+        worker
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Hands every driver to the other workers, if there are any. `false` means that the keeper
+    /// could not be reached.
+    pub async fn drain(&self) -> bool {
+        let (name, generation) = self.pulse.update(|beat| {
+            beat.wish = Wish::Leave;
+            (beat.name.clone(), beat.generation)
+        });
+        let keeper_gone = async {
+            while self.pulse.keeper_silence() < DRAIN_WITHOUT_KEEPER {
+                sleep(SWEEP_EVERY).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = self.cluster.view_where(|view| !view.ring.admits(&name, generation)) => true,
+            () = keeper_gone => false,
+        }
+    }
+}
+
+impl Shared {
+    pub fn now(&self) -> Timestamp {
+        self.cluster.node().now()
+    }
+
+    /// Runs `work` on the holdings, once they have caught up with the latest ring and settings.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Holdings) -> T) -> T {
+        let mut holdings = self.holdings.lock();
+        if let Some(edition) = self.cluster.edition().filter(|e| !Arc::ptr_eq(e, &holdings.edition))
+        {
+            holdings.configure(edition);
+        }
+        if let Some(view) = self.cluster.view().filter(|view| !Arc::ptr_eq(view, &holdings.view)) {
+            holdings.adopt(view, self.now());
+            self.pulse.update(|beat| follow_life(beat, &holdings));
+            self.changed.notify_waiters();
+        }
+        work(&mut holdings)
+    }
+
+    pub async fn until(&self, wanted: impl Fn(&Holdings) -> bool) {
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            if self.with(|holdings| wanted(holdings)) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Runs `work` if the request is for this life and this epoch, after any handoff has closed.
+    pub async fn serve<C, T>(
+        &self,
+        call: Routed<C>,
+        work: impl FnOnce(&mut Holdings, C, Timestamp) -> T,
+    ) -> WorkerReply<T> {
+        let Routed { epoch, generation, request } = call;
+        let decided = |holdings: &Holdings| {
+            holdings.is_open() || holdings.accepts(epoch, generation).is_err()
+        };
+        let _ = timeout(HOLD_MAX, self.until(decided)).await;
+        self.with(|holdings| {
+            holdings.accepts(epoch, generation)?;
+            if !holdings.is_open() {
+                return Err(WorkerRefusal::Unable);
+            }
+            Ok(work(holdings, request, self.now()))
+        })
+    }
+
+    /// Sweeps, and takes each new ring even when no request brings it to notice.
+    async fn keep_house(&self) {
+        let mut views = self.cluster.views();
+        loop {
+            self.pulse.note_turn();
+            let now = self.now();
+            self.with(|holdings| holdings.slices.values_mut().for_each(|slice| slice.sweep(now)));
+            let _ = timeout(SWEEP_EVERY, views.changed()).await;
+        }
+    }
+}
+
+/// After a removal the worker joins afresh, as what it last was, unless it is leaving.
+fn follow_life(beat: &mut Heartbeat, holdings: &Holdings) {
+    if beat.wish == Wish::Leave {
+        return;
+    }
+    if beat.generation != holdings.generation {
+        tracing::warn!(worker = %beat.name, "removed from the ring; joining afresh");
+        (beat.generation, beat.finished) = (holdings.generation, None);
+    }
+    if holdings.is_admitted() {
+        beat.wish = holdings.view.ring.members[&holdings.name].wish;
+    }
+}
