@@ -4,6 +4,7 @@
 pub mod admin;
 pub mod auth;
 pub mod codec;
+pub mod driver;
 pub mod fare;
 pub mod geo;
 pub mod id;

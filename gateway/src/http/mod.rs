@@ -1,0 +1,91 @@
+//! The HTTP interface: its routes, and the OpenAPI file that is made from them.
+
+mod admin;
+mod extract;
+mod listener;
+mod positions;
+mod refusal;
+mod service;
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    http::{Method, Uri},
+    routing::get,
+};
+use hexhail_protocol::Code;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::listener::{Server, listen};
+use self::refusal::{PROBLEM_JSON, ProblemDocument, Refusal};
+use crate::shared::Shared;
+
+type State = axum::extract::State<Arc<Shared>>;
+type Routes = OpenApiRouter<Arc<Shared>>;
+type Answer<T> = Result<T, Refusal>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Hexhail", description = "Live positions and the nearest cars."),
+    components(schemas(ProblemDocument))
+)]
+struct Outline;
+
+fn routes() -> (axum::Router<Arc<Shared>>, Value) {
+    let (routes, document) = Routes::with_openapi(Outline::openapi())
+        .merge(service::routes())
+        .merge(positions::routes())
+        .merge(admin::routes())
+        .split_for_parts();
+    (routes, with_common_parts(json!(document)))
+}
+
+/// Adds what holds for every call: a bearer token unless it says otherwise, and the error's form.
+fn with_common_parts(mut document: Value) -> Value {
+    document["security"] = json!([{"token": []}]);
+    document["components"]["securitySchemes"] =
+        json!({"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}});
+    let refusal = json!({
+        "description": "The call was refused.",
+        "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
+    });
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for call in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
+        call["responses"]["default"] = refusal.clone();
+    }
+    document
+}
+
+fn app(shared: Arc<Shared>) -> axum::Router {
+    let (routes, document) = routes();
+    let document = Arc::new(document);
+    routes
+        .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
+        .fallback(|uri: Uri| async move {
+            Refusal(Code::NotFound.because(format!("there is no call at {}", uri.path())))
+        })
+        .method_not_allowed_fallback(|method: Method| async move {
+            Refusal(Code::MethodNotAllowed.because(format!("this path does not take {method}")))
+        })
+        .with_state(shared)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_schema_that_the_openapi_file_names_is_in_it() {
+        let (_, document) = routes();
+        let text = document.to_string();
+        let references: Vec<_> = text.split(r##""$ref":"#"##).skip(1).collect();
+        assert!(references.len() > 20);
+        for reference in references {
+            let (pointer, _) = reference.split_once('"').unwrap();
+            assert!(document.pointer(pointer).is_some(), "{pointer}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The gateway's Prometheus metrics. Labels are resolved once, and a batch is counted as a whole.
+
+use std::time::Duration;
+
+use hexhail_protocol::{Problem, nearby::NearbyAnswer, ping::Verdict};
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+type Label = [(&'static str, &'static str); 1];
+
+pub struct Metrics {
+    registry: Registry,
+    pings: [Counter; Verdict::ALL.len()],
+    ping_seconds: Histogram,
+    /// Complete, partial and refused.
+    queries: [Counter; 3],
+    query_seconds: Histogram,
+    pub http_connections: Gauge,
+    pub websockets: Gauge,
+    pub quic_connections: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("hexhail_gateway");
+        let mut seconds = |name, help| {
+            let histogram = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
+            registry.register(name, help, histogram.clone());
+            histogram
+        };
+        let ping_seconds = seconds("ping_seconds", "Time to have one call's pings judged");
+        let query_seconds = seconds("nearby_seconds", "Time to answer one call's queries");
+
+        let family = Family::<Label, Counter>::default();
+        let pings = Verdict::ALL.map(|v| family.get_or_create_owned(&[("verdict", v.as_str())]));
+        registry.register("pings", "Pings, by verdict", family);
+
+        let family = Family::<Label, Counter>::default();
+        let queries = ["complete", "partial", "refused"]
+            .map(|outcome| family.get_or_create_owned(&[("outcome", outcome)]));
+        registry.register("nearby", "Nearby queries, by outcome", family);
+
+        let family = Family::<Label, Gauge>::default();
+        let [http_connections, websockets, quic_connections] =
+            ["http", "websocket", "quic"].map(|via| family.get_or_create_owned(&[("via", via)]));
+        registry.register("connections", "Open connections, by interface", family);
+
+        Self {
+            registry,
+            pings,
+            ping_seconds,
+            queries,
+            query_seconds,
+            http_connections,
+            websockets,
+            quic_connections,
+        }
+    }
+
+    pub fn judged(&self, verdicts: &[Verdict], took: Duration) {
+        for run in verdicts.chunk_by(|a, b| a == b) {
+            self.pings[run[0] as usize].inc_by(run.len() as u64);
+        }
+        self.ping_seconds.observe(took.as_secs_f64());
+    }
+
+    /// Pings that were too broken to pass on.
+    pub fn unreadable(&self, count: usize) {
+        self.pings[Verdict::Invalid as usize].inc_by(count as u64);
+    }
+
+    pub fn answered(&self, outcomes: &[Result<NearbyAnswer, Problem>], took: Duration) {
+        let mut counts = [0; 3];
+        for outcome in outcomes {
+            counts[outcome.as_ref().map_or(2, |answer| usize::from(answer.partial))] += 1;
+        }
+        for (counter, count) in self.queries.iter().zip(counts) {
+            counter.inc_by(count);
+        }
+        self.query_seconds.observe(took.as_secs_f64());
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).expect("a string takes any length");
+        page
+    }
+}
+
+/// One open connection, counted until this is dropped.
+pub struct Seat(Gauge);
+
+impl Seat {
+    /// For each of HTTP, WebSocket and QUIC.
+    const TAKEN_MAX: i64 = 100_000;
+
+    /// `None` when the interface is full.
+    pub fn take(gauge: &Gauge) -> Option<Self> {
+        let (taken, seat) = (gauge.inc(), Self(gauge.clone()));
+        (taken < Self::TAKEN_MAX).then_some(seat)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_verdict_is_counted_under_its_own_name() {
+        let metrics = Metrics::new();
+        for (place, verdict) in Verdict::ALL.into_iter().enumerate() {
+            metrics.judged(&vec![verdict; place + 1], Duration::ZERO);
+            let line =
+                format!("hexhail_gateway_pings_total{{verdict=\"{verdict}\"}} {}", place + 1);
+            assert!(metrics.render().contains(&line), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_full_interface_takes_a_connection_only_after_one_ends() {
+        let gauge = Gauge::default();
+        gauge.set(Seat::TAKEN_MAX - 1);
+        let last = Seat::take(&gauge).unwrap();
+        assert!(Seat::take(&gauge).is_none());
+        drop(last);
+        assert!(Seat::take(&gauge).is_some());
+    }
+}

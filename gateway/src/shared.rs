@@ -1,0 +1,96 @@
+//! What every interface of one gateway has in common.
+
+use std::sync::Arc;
+
+use hexhail_geo_index::Atlas;
+use hexhail_protocol::{Code, Problem, Timestamp, public::QuicEndpoint, settings::Edition};
+use hexhail_ring::Router;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{Tokens, alias::AliasKey, metrics::Metrics, rate::RiderRates, stream::Switchboard};
+
+/// The bytes of large HTTP bodies that may be half read at once.
+const UPLOAD_BYTES_MAX: usize = 256 << 20;
+
+pub struct Shared {
+    pub router: Router,
+    pub tokens: Tokens,
+    pub alias_key: AliasKey,
+    pub rider_rates: Mutex<RiderRates>,
+    pub switchboard: Switchboard,
+    pub metrics: Metrics,
+    pub quic: QuicEndpoint,
+    pub upload_bytes: Semaphore,
+    /// The open streams, which a stopping gateway waits for.
+    pub streams: TaskTracker,
+    /// Cancelled when the gateway begins to drain.
+    pub stopping: CancellationToken,
+    /// Cancelled when its tasks must end at once.
+    pub stopped: CancellationToken,
+    /// The async lock makes callers share one build.
+    atlas: tokio::sync::Mutex<Option<(Arc<Edition>, Arc<Atlas>)>>,
+}
+
+impl Shared {
+    pub fn new(router: Router, token_key: &[u8], quic: QuicEndpoint) -> Self {
+        Self {
+            router,
+            tokens: Tokens::new(token_key),
+            alias_key: AliasKey::derive(token_key),
+            rider_rates: Mutex::default(),
+            switchboard: Switchboard::default(),
+            metrics: Metrics::new(),
+            quic,
+            upload_bytes: Semaphore::new(UPLOAD_BYTES_MAX),
+            streams: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            atlas: Default::default(),
+        }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.router.cluster().node().now()
+    }
+
+    pub fn edition(&self) -> Result<Arc<Edition>, Problem> {
+        self.router.cluster().edition().ok_or_else(|| {
+            Code::Unavailable.because("this gateway has not yet loaded the settings from the store")
+        })
+    }
+
+    /// The settings, with their markets' areas.
+    pub async fn atlas(&self) -> Result<(Arc<Edition>, Arc<Atlas>), Problem> {
+        let mut built = self.atlas.lock().await;
+        let edition = self.edition()?;
+        if let Some(current) = built.as_ref().filter(|(of, _)| Arc::ptr_eq(of, &edition)) {
+            return Ok(current.clone());
+        }
+        let build = move || Atlas::new(&edition.settings).map(|atlas| (edition, Arc::new(atlas)));
+        let current = tokio::task::spawn_blocking(build).await;
+        let current = current.map_err(|error| Code::Unavailable.because(error))?;
+        Ok(built.insert(current.map_err(|bad| Code::Unavailable.because(bad))?).clone())
+    }
+
+    pub fn require_running(&self) -> Result<(), Problem> {
+        if self.stopping.is_cancelled() {
+            return Err(Code::Unavailable.because("this gateway is stopping"));
+        }
+        Ok(())
+    }
+
+    /// `task`, cut short when the gateway stops.
+    pub fn until_stopped<F: Future>(&self, task: F) -> impl Future<Output = ()> + use<F> {
+        // Each poll locks the token, so tasks must not share one.
+        let stopped = self.stopped.child_token();
+        // Boxed, or each future that wraps it would hold a copy of its whole size.
+        let task = Box::pin(task);
+        async move { drop(stopped.run_until_cancelled(task).await) }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
+        tokio::spawn(self.until_stopped(task));
+    }
+}

@@ -1,0 +1,217 @@
+//! One caller's open stream, whatever carries it.
+
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt,
+    future::{Fuse, FusedFuture},
+};
+use hexhail_protocol::{
+    Code, Problem,
+    auth::Role,
+    ping::{Ping, Reports, Verdict},
+    public::{Down, Up},
+    settings::Edition,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::switchboard::Notice;
+use crate::{
+    cadence::{self, Motion},
+    caller::Caller,
+    pings::driver_reports,
+    shared::Shared,
+};
+
+/// The largest message from a client. A token with every tag is the longest.
+pub const MESSAGE_BYTES_MAX: usize = 8 << 10;
+/// Pings behind the one being judged. Past this, the connection is not read.
+const WAITING_MAX: usize = 16;
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_EVERY: Duration = Duration::from_secs(30);
+
+/// The connection has ended, or must.
+pub struct Closed;
+
+/// What a client said. `Ok(None)` is a ping too broken to pass on.
+pub type Heard = Result<Option<Up>, Problem>;
+
+pub trait Wire {
+    /// Must be cancel-safe.
+    async fn receive(&mut self) -> Result<Heard, Closed>;
+    async fn send(&mut self, message: Down) -> Result<(), Closed>;
+    /// Called now and then, to find out a client that has vanished.
+    async fn probe(&mut self) -> Result<(), Closed> {
+        Ok(())
+    }
+    /// The caller has shown a later token.
+    fn renewed(&mut self, _caller: &Arc<Caller>) {}
+}
+
+/// Serves `caller` until the connection ends, their token expires or the gateway stops.
+pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
+    let (motion, waiting) = Default::default();
+    let mut session = Session { shared, caller, wire, motion, cadence_ms: None, waiting };
+    let mut judging = pin!(Fuse::terminated());
+
+    let serve = async {
+        let mut inbox = shared.switchboard.connect(&session.caller);
+        // After joining the switchboard, so that one of the two tells of a stop.
+        if shared.stopping.is_cancelled() {
+            return session.end_with(Down::Reconnect {}).await;
+        }
+        session.greet().await?;
+        let mut timer = pin!(sleep(session.next_check()));
+        loop {
+            if judging.is_terminated()
+                && let Some(reports) = session.waiting.pop_front()
+            {
+                // One at a time keeps a driver's pings in order.
+                judging.set(shared.judge(reports).fuse());
+            }
+            tokio::select! {
+                biased;
+                verdicts = &mut judging => session.on_verdicts(verdicts).await?,
+                Some(notice) = inbox.notices.recv() => session.on_notice(notice).await?,
+                () = &mut timer => {
+                    session.on_timer().await?;
+                    timer.as_mut().reset(Instant::now() + session.next_check());
+                }
+                heard = session.wire.receive(), if session.waiting.len() < WAITING_MAX => {
+                    session.on_heard(heard?).await?;
+                }
+            }
+        }
+    };
+    let _: Result<(), Closed> = serve.await;
+
+    // A phone may say `offline` and hang up at once.
+    if !judging.is_terminated() {
+        judging.as_mut().await;
+    }
+    for reports in session.waiting {
+        judging.set(shared.judge(reports).fuse());
+        judging.as_mut().await;
+    }
+}
+
+struct Session<'a, W> {
+    shared: &'a Shared,
+    caller: Arc<Caller>,
+    wire: &'a mut W,
+    motion: Motion,
+    /// As the driver was last told.
+    cadence_ms: Option<u32>,
+    waiting: VecDeque<Reports>,
+}
+
+impl<W: Wire> Session<'_, W> {
+    async fn send(&mut self, message: Down) -> Result<(), Closed> {
+        timeout(SEND_TIMEOUT, self.wire.send(message)).await.unwrap_or(Err(Closed))
+    }
+
+    async fn end_with(&mut self, message: Down) -> Result<(), Closed> {
+        self.send(message).await.and(Err(Closed))
+    }
+
+    async fn greet(&mut self) -> Result<(), Closed> {
+        self.send(Down::Welcome {}).await?;
+        self.update_cadence().await
+    }
+
+    fn next_check(&self) -> Duration {
+        self.caller.expires_at.since(self.shared.now()).duration().min(PROBE_EVERY)
+    }
+
+    async fn on_timer(&mut self) -> Result<(), Closed> {
+        if let Err(expired) = self.caller.require_unexpired(self.shared.now()) {
+            return self.end_with(Down::Error(expired)).await;
+        }
+        timeout(SEND_TIMEOUT, self.wire.probe()).await.unwrap_or(Err(Closed))
+    }
+
+    async fn on_notice(&mut self, notice: Notice) -> Result<(), Closed> {
+        match notice {
+            Notice::Send(message) => self.send(message).await,
+            Notice::SettingsChanged => self.update_cadence().await,
+            Notice::Stopping => self.end_with(Down::Reconnect {}).await,
+        }
+    }
+
+    async fn on_verdicts(&mut self, verdicts: Vec<Verdict>) -> Result<(), Closed> {
+        match verdicts.last() {
+            None | Some(Verdict::Applied) => Ok(()),
+            Some(&reason) => self.send(Down::Rejected { reason }).await,
+        }
+    }
+
+    async fn on_heard(&mut self, heard: Heard) -> Result<(), Closed> {
+        let refusal = match heard {
+            Ok(Some(Up::Ping(ping))) => match self.enqueue(ping) {
+                Ok(false) => return Ok(()),
+                Ok(true) => return self.update_cadence().await,
+                Err(problem) => problem,
+            },
+            Ok(Some(Up::Token { token })) => match self.renew(&token) {
+                Ok(()) => return self.greet().await,
+                Err(problem) => problem,
+            },
+            Ok(None) => {
+                self.shared.metrics.unreadable(1);
+                return self.send(Down::Rejected { reason: Verdict::Invalid }).await;
+            }
+            Err(problem) => problem,
+        };
+        self.send(Down::Error(refusal)).await
+    }
+
+    /// Returns whether the driver has just parked or moved off.
+    fn enqueue(&mut self, ping: Ping) -> Result<bool, Problem> {
+        self.caller.require(&[Role::Driver])?;
+        let (edition, now) = (self.shared.edition()?, self.shared.now());
+        self.caller.require_unexpired(now)?;
+        let reports = driver_reports(&self.caller, &mut [ping], &edition, now)?;
+        let was_parked = self.motion.is_parked();
+        if let Some(fix) = reports.reports.last().and_then(|report| report.fix.ok()) {
+            self.motion.observe(fix.point, now);
+        }
+        self.waiting.push_back(reports);
+        Ok(self.motion.is_parked() != was_parked)
+    }
+
+    fn renew(&mut self, token: &str) -> Result<(), Problem> {
+        let new = self.shared.tokens.check_token(token, self.shared.now())?;
+        let edition = self.shared.edition()?;
+        let market = |caller: &Caller| caller.market(&edition.settings).map(|market| &market.name);
+        let old = &self.caller;
+        if (new.role, &new.sub, market(&new)) != (old.role, &old.sub, market(old)) {
+            let detail = "token: it must have the role, sub and market that opened this stream";
+            return Err(Code::Forbidden.because(detail));
+        }
+        admit(&new, &edition)?;
+        self.caller = Arc::new(new);
+        self.wire.renewed(&self.caller);
+        Ok(())
+    }
+
+    async fn update_cadence(&mut self) -> Result<(), Closed> {
+        if self.caller.role != Role::Driver {
+            return Ok(());
+        }
+        let wanted = self.shared.edition().and_then(|edition| {
+            let (_, vehicle) = self.caller.vehicle(&edition)?;
+            Ok(cadence::interval_ms(&edition, vehicle.product, self.motion.is_parked()))
+        });
+        match wanted {
+            Ok(interval_ms) if self.cadence_ms.replace(interval_ms) == Some(interval_ms) => Ok(()),
+            Ok(interval_ms) => self.send(Down::Cadence { interval_ms }).await,
+            // The settings no longer have the token's market, product or tags.
+            Err(problem) => self.end_with(Down::Error(problem)).await,
+        }
+    }
+}
+
+/// Refuses a stream to a driver whose every ping would be refused.
+pub fn admit(caller: &Caller, edition: &Edition) -> Result<(), Problem> {
+    if caller.role == Role::Driver { caller.vehicle(edition).map(drop) } else { Ok(()) }
+}
