@@ -78,6 +78,8 @@ pub struct Hit {
     pub product: ProductCode,
     pub distance_mm: u32,
     pub age_ms: u32,
+    /// Trips that have ended with this driver. The id that riders see changes with it.
+    pub trips: u32,
 }
 
 impl Hit {

@@ -9,7 +9,7 @@ mod sweep;
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use hexhail_geo_index::CellTree;
 use hexhail_protocol::{
     DriverId, Point, Timestamp,
@@ -48,6 +48,8 @@ pub struct Slice {
     refusals: BTreeMap<u32, (Verdict, Timestamp)>,
     /// By id, since a claim outlasts a position.
     claimed: HashSet<DriverId>,
+    /// Of the drivers who have had any.
+    trips: HashMap<DriverId, u32>,
     tenure: Tenure,
     sweep: Sweep,
     scratch: Scratch,
@@ -63,6 +65,7 @@ impl Slice {
             doubts: BTreeMap::new(),
             refusals: BTreeMap::new(),
             claimed: HashSet::new(),
+            trips: HashMap::new(),
             tenure: Tenure::everything(),
             sweep: Sweep::default(),
             scratch: Scratch::default(),
@@ -126,6 +129,14 @@ impl Slice {
         }
     }
 
+    pub fn set_trips(&mut self, id: &DriverId, trips: u32) {
+        if trips > 0 {
+            self.trips.insert(id.clone(), trips);
+        } else {
+            self.trips.remove(id);
+        }
+    }
+
     /// How many owned drivers have a fresh position, on duty or not. It reads every driver.
     pub fn fresh(&self, now: Timestamp) -> u64 {
         self.fresh_rows(now).count() as u64
@@ -156,6 +167,7 @@ impl Slice {
             + self.doubts.len() * size_of::<(u32, Doubts)>()
             + self.refusals.len() * size_of::<(u32, Verdict, Timestamp)>()
             + self.claimed.allocation_size()
+            + self.trips.allocation_size()
     }
 
     fn fresh_rows(&self, now: Timestamp) -> impl Iterator<Item = &Row> {

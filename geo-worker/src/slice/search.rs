@@ -39,7 +39,7 @@ impl Slice {
         now: Timestamp,
         hits: &mut Vec<Hit>,
     ) {
-        let Self { rules, roster, tree, tenure, scratch, .. } = self;
+        let Self { rules, roster, tree, tenure, scratch, trips, .. } = self;
         let Scratch { shortlist, finalists } = scratch;
         let Search { centre, radius_mm, product, tags, .. } = *search;
         let limit = usize::from(search.limit);
@@ -87,8 +87,11 @@ impl Slice {
         finalists.sort_unstable_by(rank);
         hits.extend(finalists.iter().take(limit).map(|&(distance_mm, key)| {
             let Row { id, driver } = &roster[key];
+            let id = id.unpack();
             Hit {
-                id: id.unpack(),
+                // An empty map answers without hashing.
+                trips: trips.get(&id).copied().unwrap_or(0),
+                id,
                 point: driver.fix.point,
                 heading: driver.heading,
                 product: driver.product,

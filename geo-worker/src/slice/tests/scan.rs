@@ -154,6 +154,7 @@ impl World {
             product: plain.vehicle.product,
             distance_mm: millimetres(search.centre.distance_m(plain.point)),
             age_ms: self.now.since(plain.at).ms() as u32,
+            trips: 0,
         });
         let mut hits: Vec<_> = hits.filter(|hit| hit.distance_mm <= search.radius_mm).collect();
         hits.sort_by(|a, b| a.rank().cmp(&b.rank()));
