@@ -1,0 +1,201 @@
+//! Named areas of a market, who is inside each, and in what order they came.
+
+use std::collections::BTreeMap;
+
+use hexhail_geo_index::Area;
+use hexhail_protocol::{
+    DriverId, Name, Point,
+    settings::{BadSetting, Market},
+};
+use serde::{Deserialize, Serialize};
+
+/// A driver has left only when this far outside, so a wandering fix costs nobody their place.
+const EXIT_MARGIN_M: f64 = 100.0;
+
+#[derive(Clone, Debug)]
+struct Zone {
+    name: Name,
+    area: Area,
+    queue: bool,
+}
+
+/// One market's zones.
+#[derive(Clone, Debug, Default)]
+pub struct Zones(Vec<Zone>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Crossing {
+    Enter,
+    Exit,
+}
+
+/// It carries no coordinates, because events are stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ZoneEvent {
+    pub zone: Name,
+    pub driver: DriverId,
+    pub crossing: Crossing,
+}
+
+impl Zones {
+    pub fn new(market: &Market) -> Result<Self, BadSetting> {
+        let zones = market.zones.iter().map(|zone| {
+            let key = format!("markets.{}.zones.{}.area", market.name, zone.name);
+            let area = Area::from_geojson(&zone.area).map_err(|bad| BadSetting::new(key, bad))?;
+            Ok(Zone { name: zone.name.clone(), area, queue: zone.queue })
+        });
+        zones.collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The first queue zone that contains the point.
+    pub fn queue_at(&self, point: Point) -> Option<&Name> {
+        self.0.iter().find(|zone| zone.queue && zone.area.contains(point)).map(|zone| &zone.name)
+    }
+}
+
+/// Who is inside each zone of one market, in order of arrival.
+///
+/// The one who sees a driver's fixes calls [`observe`](Self::observe). Anyone else keeps a copy by
+/// [`apply`](Self::apply)ing the events in order, or by decoding this as a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupancy {
+    arrivals: u64,
+    inside: BTreeMap<Name, BTreeMap<DriverId, u64>>,
+}
+
+impl Occupancy {
+    /// Takes an applied fix.
+    pub fn observe(&mut self, zones: &Zones, driver: &DriverId, point: Point) -> Vec<ZoneEvent> {
+        let crossed = zones.0.iter().filter_map(|Zone { name, area, .. }| {
+            let crossing = match self.place(name, driver) {
+                None if area.contains(point) => Crossing::Enter,
+                Some(_) if area.distance_m(point) > EXIT_MARGIN_M => Crossing::Exit,
+                _ => return None,
+            };
+            Some(ZoneEvent { zone: name.clone(), driver: driver.clone(), crossing })
+        });
+        self.applied(crossed.collect())
+    }
+
+    /// The driver went offline or stale, and so is in no zone.
+    pub fn leave(&mut self, driver: &DriverId) -> Vec<ZoneEvent> {
+        let zones = self.inside.iter().filter(|(_, drivers)| drivers.contains_key(driver));
+        self.applied(zones.map(|(zone, _)| exit(zone, driver)).collect())
+    }
+
+    /// Empties the zones that the settings no longer have.
+    pub fn configure(&mut self, zones: &Zones) -> Vec<ZoneEvent> {
+        let gone = self.inside.iter().filter(|(name, _)| zones.0.iter().all(|z| z.name != **name));
+        let exits =
+            gone.flat_map(|(zone, drivers)| drivers.keys().map(|driver| exit(zone, driver)));
+        self.applied(exits.collect())
+    }
+
+    fn applied(&mut self, events: Vec<ZoneEvent>) -> Vec<ZoneEvent> {
+        events.iter().for_each(|event| self.apply(event));
+        events
+    }
+
+    /// Entering again changes nothing, so a driver's new owner may repeat what the old one said.
+    pub fn apply(&mut self, ZoneEvent { zone, driver, crossing }: &ZoneEvent) {
+        let drivers = self.inside.entry(zone.clone()).or_default();
+        match crossing {
+            Crossing::Enter => {
+                self.arrivals += 1;
+                drivers.entry(driver.clone()).or_insert(self.arrivals);
+            }
+            Crossing::Exit => _ = drivers.remove(driver),
+        }
+        if drivers.is_empty() {
+            self.inside.remove(zone);
+        }
+    }
+
+    /// The driver has had their turn, by taking a trip, and goes to the back wherever they queue.
+    pub fn send_to_back(&mut self, driver: &DriverId) {
+        for place in self.inside.values_mut().filter_map(|drivers| drivers.get_mut(driver)) {
+            self.arrivals += 1;
+            *place = self.arrivals;
+        }
+    }
+
+    /// Lower for those who came earlier. `None` outside.
+    pub fn place(&self, zone: &Name, driver: &DriverId) -> Option<u64> {
+        self.inside.get(zone)?.get(driver).copied()
+    }
+
+    /// The drivers in a zone, first come first.
+    pub fn line(&self, zone: &Name) -> Vec<&DriverId> {
+        let mut line: Vec<_> = self.inside.get(zone).into_iter().flatten().collect();
+        line.sort_by_key(|(_, place)| **place);
+        line.into_iter().map(|(driver, _)| driver).collect()
+    }
+}
+
+fn exit(zone: &Name, driver: &DriverId) -> ZoneEvent {
+    ZoneEvent { zone: zone.clone(), driver: driver.clone(), crossing: Crossing::Exit }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexhail_protocol::{
+        codec,
+        settings::{Settings, marketplace},
+    };
+
+    use super::*;
+
+    const SQUARE: &str = r#"{"type": "Polygon", "coordinates":
+        [[[13.40, 52.50], [13.42, 52.50], [13.42, 52.52], [13.40, 52.52], [13.40, 52.50]]]}"#;
+
+    fn with_airport(area: &str) -> Settings {
+        let mut settings = Settings::default();
+        let name = Name::known("airport");
+        settings.markets[0].zones.push(marketplace::Zone { name, area: area.into(), queue: true });
+        settings
+    }
+
+    fn line(occupancy: &Occupancy) -> String {
+        occupancy.line(&Name::known("airport")).iter().map(|driver| driver.as_str()).collect()
+    }
+
+    #[test]
+    fn a_queue_survives_a_stray_fix_and_a_handover() {
+        let zones = Zones::new(&with_airport(SQUARE).markets[0]).unwrap();
+        let (inside, edge) = (Point::new(52.51, 13.41).unwrap(), Point::new(52.52, 13.41).unwrap());
+        let see = |occupancy: &mut Occupancy, driver: &str, point| -> Vec<_> {
+            let events = occupancy.observe(&zones, &driver.parse().unwrap(), point);
+            events.iter().map(|event| event.crossing).collect()
+        };
+        let mut old = Occupancy::default();
+        for driver in ["c", "a", "b"] {
+            assert_eq!(see(&mut old, driver, inside), [Crossing::Enter]);
+        }
+        assert_eq!(see(&mut old, "c", edge.travel(0.0, 30.0)), []);
+        let mut new: Occupancy = codec::decode(&codec::encode(&old)).unwrap();
+        for driver in ["b", "a", "c"] {
+            assert_eq!(see(&mut new, driver, inside), []);
+        }
+        assert_eq!(line(&new), "cab");
+
+        assert_eq!(see(&mut new, "c", edge.travel(0.0, 150.0)), [Crossing::Exit]);
+        assert_eq!(see(&mut new, "c", edge.travel(0.0, 30.0)), []);
+        assert_eq!(see(&mut new, "c", inside), [Crossing::Enter]);
+        new.send_to_back(&"a".parse().unwrap());
+        assert_eq!(line(&new), "bca");
+        assert_eq!(new.leave(&"b".parse().unwrap()).len(), 1);
+        assert_eq!(new.configure(&Zones::default()).len(), 2);
+        assert!(new.inside.is_empty());
+    }
+
+    #[test]
+    fn a_zone_with_swapped_coordinates_is_refused_by_name() {
+        let bad = crate::check(&with_airport(&SQUARE.replace("52.52", "-96.34"))).unwrap_err();
+        assert_eq!(bad.key, "markets.default.zones.airport.area");
+        assert!(bad.cause.contains("lat"), "{bad}");
+    }
+}
