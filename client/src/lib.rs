@@ -1,1 +1,26 @@
-//! The Rust SDK for Hexhail.
+//! The Rust SDK: every public call of a gateway, and the connections that stay open to one. It
+//! owns finding a gateway that answers and reconnecting; what a call means is the cluster's to say.
+//!
+//! - [`Client`] makes the HTTP calls, and opens the rest.
+//! - [`Feed`] is a back end's batched, pipelined QUIC connection.
+//! - [`DriverStream`] is a phone's stream, which looks after itself.
+//! - [`Connection`] is one bare QUIC or WebSocket connection, which does not.
+
+mod admin;
+mod backoff;
+mod client;
+mod connection;
+mod driver;
+mod error;
+mod feed;
+mod positions;
+mod quic;
+mod websocket;
+
+pub use client::{Builder, Client};
+pub use connection::{Connection, Transport};
+pub use driver::{DriverStream, Event};
+pub use error::Error;
+pub use feed::Feed;
+pub use hexhail_protocol as protocol;
+pub use positions::PingReceipt;

@@ -1,0 +1,347 @@
+//! A caller's token and gateways, and the one path that every HTTP call takes.
+
+use std::{
+    fmt,
+    net::IpAddr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hexhail_protocol::{Code, Problem, link::tls};
+use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderMap};
+use rustls::{ClientConfig, RootCertStore};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use crate::{
+    Error,
+    error::root_cause,
+    quic::{Endpoints, Route},
+};
+
+/// The largest answer that is read. Settings, with their areas and roads, are the largest.
+pub(crate) const ANSWER_BYTES_MAX: usize = hexhail_protocol::codec::FRAME_BYTES_MAX;
+
+/// One caller of one cluster. Clones are cheap, and share the token and the connections.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) token: watch::Sender<Arc<str>>,
+    /// The gateway to try first.
+    turn: Arc<AtomicUsize>,
+    http: reqwest::Client,
+}
+
+/// What every caller made from one [`Builder`] shares.
+pub(crate) struct Cluster {
+    gateways: Vec<Arc<Gateway>>,
+    ca: Option<String>,
+    /// Made on first use, because reading the system's roots is slow.
+    tls: OnceLock<Result<Arc<ClientConfig>, Error>>,
+    callers: AtomicUsize,
+    pub endpoints: Endpoints,
+    pub timeout: Duration,
+    pub connect_timeout: Duration,
+}
+
+pub(crate) struct Gateway {
+    index: usize,
+    pub url: Url,
+    pub route: tokio::sync::Mutex<Option<Arc<Route>>>,
+}
+
+/// The options of a [`Client`].
+pub struct Builder {
+    urls: Vec<String>,
+    token: String,
+    ca: Option<String>,
+    timeout: Duration,
+    connect_timeout: Duration,
+    quic_sockets: usize,
+}
+
+impl Builder {
+    /// Adds a gateway of the same cluster, to turn to when another fails.
+    pub fn gateway(mut self, url: &str) -> Self {
+        self.urls.push(url.to_owned());
+        self
+    }
+
+    /// Trusts these PEM certificates besides the system's.
+    pub fn ca_pem(self, pem: &str) -> Self {
+        Self { ca: Some(pem.to_owned()), ..self }
+    }
+
+    /// How long one gateway gets to answer an HTTP call, and a feed call gets in all. 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long one gateway gets to accept a connection. 3 s.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// How many UDP sockets all QUIC connections share. 1.
+    pub fn quic_sockets(self, quic_sockets: usize) -> Self {
+        Self { quic_sockets, ..self }
+    }
+
+    /// Checks the options. Nothing is connected until the first call.
+    pub fn build(self) -> Result<Client, Error> {
+        let gateways = self.urls.iter().enumerate().map(|(index, url)| {
+            Ok(Arc::new(Gateway { index, url: parse_url(url)?, route: Default::default() }))
+        });
+        let cluster = Arc::new(Cluster {
+            gateways: gateways.collect::<Result<_, Error>>()?,
+            ca: self.ca,
+            tls: OnceLock::new(),
+            callers: AtomicUsize::new(1),
+            endpoints: Endpoints::new(self.quic_sockets),
+            timeout: self.timeout,
+            connect_timeout: self.connect_timeout,
+        });
+        if cluster.ca.is_some() {
+            cluster.tls()?;
+        }
+        let (http, token) = (cluster.http()?, watch::Sender::new(self.token.trim().into()));
+        Ok(Client { cluster, token, turn: Arc::default(), http })
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url, Error> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        Error::Setup(format!("a gateway's URL looks like http://127.0.0.1:8080, not {text:?}"))
+    })
+}
+
+impl Cluster {
+    /// Trusts the system's roots and the caller's own.
+    pub fn tls(&self) -> Result<Arc<ClientConfig>, Error> {
+        let make = || -> Result<_, tls::TlsError> {
+            let extra = self.ca.as_deref().map(tls::chain).transpose()?;
+            if extra.as_ref().is_some_and(Vec::is_empty) {
+                return Err(rustls::pki_types::pem::Error::NoItemsFound.into());
+            }
+            let builder = tls::client_builder()?;
+            let verifier = Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(
+                extra.unwrap_or_default(),
+                Arc::clone(builder.crypto_provider()),
+            )?);
+            Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+        };
+        self.tls.get_or_init(|| make().map(Arc::new).map_err(bad_tls)).clone()
+    }
+
+    fn http(&self) -> Result<reqwest::Client, Error> {
+        let tls = if self.gateways.iter().any(|gateway| gateway.is_secure()) {
+            ClientConfig::clone(&*self.tls()?)
+        } else {
+            trusting(RootCertStore::empty())?
+        };
+        let mut http = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(self.timeout)
+            .connect_timeout(self.connect_timeout);
+        // A proxy would reach its own loopback, and see the token on the way.
+        if self.gateways.iter().any(|gateway| gateway.is_loopback()) {
+            http = http.no_proxy();
+        }
+        http.build().map_err(|error| Error::Setup(root_cause(&error)))
+    }
+}
+
+pub(crate) fn trusting(roots: RootCertStore) -> Result<ClientConfig, Error> {
+    Ok(tls::client_builder().map_err(bad_tls)?.with_root_certificates(roots).with_no_client_auth())
+}
+
+pub(crate) fn bad_tls(error: impl fmt::Display) -> Error {
+    Error::Setup(format!("cannot set up TLS: {error}"))
+}
+
+impl Gateway {
+    /// Without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    fn is_loopback(&self) -> bool {
+        let local = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+        self.host().rsplit('.').next() == Some("localhost") || self.host().parse().is_ok_and(local)
+    }
+
+    /// `path` below the gateway's URL, which may have a path of its own behind a proxy.
+    pub fn url_of(&self, path: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
+        url
+    }
+
+    fn name(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub fn unreachable(&self, cause: impl fmt::Display) -> Error {
+        Error::Unreachable { gateway: self.name(), cause: cause.to_string() }
+    }
+
+    pub fn unexpected(&self, cause: impl fmt::Display) -> Error {
+        Error::Unexpected { gateway: self.name(), cause: cause.to_string() }
+    }
+
+    /// What an answer with a status of failure means.
+    pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
+        match serde_json::from_slice::<Problem>(body) {
+            Ok(problem) => problem.into(),
+            // As a load balancer answers when it has no gateway behind it.
+            Err(_) if matches!(status.as_u16(), 502..=504) => self.unreachable(status),
+            Err(_) => self.unexpected(status),
+        }
+    }
+}
+
+/// An answer with a status of success.
+pub(crate) struct Answer<'a> {
+    pub from: &'a Gateway,
+    pub headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Answer<'_> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body).map_err(|error| self.from.unexpected(error))
+    }
+}
+
+impl Client {
+    /// A caller of the gateway at `url`, such as `http://127.0.0.1:8080`.
+    pub fn new(url: &str, token: &str) -> Result<Self, Error> {
+        Self::builder(url, token).build()
+    }
+
+    pub fn builder(url: &str, token: &str) -> Builder {
+        Builder {
+            urls: vec![url.to_owned()],
+            token: token.to_owned(),
+            ca: None,
+            timeout: Duration::from_secs(10),
+            connect_timeout: Duration::from_secs(3),
+            quic_sockets: 1,
+        }
+    }
+
+    /// Another caller, who shares this one's sockets. Callers take turns at the gateways.
+    pub fn with_token(&self, token: &str) -> Self {
+        let turn = self.cluster.callers.fetch_add(1, Relaxed) % self.cluster.gateways.len();
+        let (token, turn) = (watch::Sender::new(token.trim().into()), Arc::new(turn.into()));
+        Self { token, turn, ..self.clone() }
+    }
+
+    /// The same caller, on HTTP connections that nobody else uses.
+    pub fn with_own_connection(&self) -> Result<Self, Error> {
+        Ok(Self { http: self.cluster.http()?, ..self.clone() })
+    }
+
+    /// Gives this client, its clones and their open feeds and streams a later token of the same
+    /// caller.
+    pub fn renew_token(&self, token: &str) {
+        self.token.send_replace(token.trim().into());
+    }
+
+    pub(crate) fn gateway(&self) -> &Arc<Gateway> {
+        &self.cluster.gateways[self.turn.load(Relaxed)]
+    }
+
+    /// Turns to the next gateway, unless another call that `failed` let down has done so already.
+    pub(crate) fn turn_from(&self, failed: &Gateway) {
+        let next = (failed.index + 1) % self.cluster.gateways.len();
+        let _ = self.turn.compare_exchange(failed.index, next, Relaxed, Relaxed);
+    }
+
+    /// Gives each gateway one try, until one can serve. Every call of the API is safe to repeat.
+    pub(crate) async fn at_any_gateway<'a, T, F: Future<Output = Result<T, Error>>>(
+        &'a self,
+        attempt: impl Fn(&'a Arc<Gateway>) -> F,
+    ) -> Result<T, Error> {
+        let gateways = &self.cluster.gateways;
+        let (first, mut tries) = (self.gateway().index, 0);
+        loop {
+            let gateway = &gateways[(first + tries) % gateways.len()];
+            let outcome = attempt(gateway).await;
+            let (Err(Error::Unreachable { .. })
+            | Err(Error::Refused(Problem { code: Code::Unavailable, .. }))) = outcome
+            else {
+                return outcome;
+            };
+            self.turn_from(gateway);
+            tries += 1;
+            if tries == gateways.len() {
+                return outcome;
+            }
+        }
+    }
+
+    /// One HTTP call. `fill` adds its query, headers and body.
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer<'_>, Error> {
+        self.at_any_gateway(|gateway| self.call_at(gateway, method.clone(), path, &fill)).await
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.call(Method::GET, path, |request| request).await?.json()
+    }
+
+    pub(crate) async fn call_at<'a>(
+        &self,
+        gateway: &'a Gateway,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer<'a>, Error> {
+        let failed = |error: reqwest::Error| match error.is_builder() {
+            true => bad_token(),
+            false => gateway.unreachable(root_cause(&error)),
+        };
+        let request = self.http.request(method, gateway.url_of(path)).bearer_auth(self.token());
+        let mut response = fill(request).send().await.map_err(failed)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > ANSWER_BYTES_MAX {
+                return Err(gateway.unexpected(format!("it sent over {ANSWER_BYTES_MAX} bytes")));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        if !response.status().is_success() {
+            return Err(gateway.refusal(response.status(), &body));
+        }
+        Ok(Answer { from: gateway, headers: std::mem::take(response.headers_mut()), body })
+    }
+
+    pub(crate) fn token(&self) -> Arc<str> {
+        Arc::clone(&self.token.borrow())
+    }
+}
+
+pub(crate) fn bad_token() -> Error {
+    Error::Setup("the token holds a character that no token has".into())
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("gateway", &self.gateway().name()).finish_non_exhaustive()
+    }
+}

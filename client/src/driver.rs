@@ -1,0 +1,184 @@
+//! A driver's stream, which stays connected and pings when it should.
+
+use std::{sync::Arc, time::Duration};
+
+use hexhail_protocol::{
+    Code, Timestamp,
+    ping::Ping,
+    public::{Down, Up},
+    settings::Location,
+};
+use tokio::{
+    sync::{Notify, broadcast, watch},
+    task::AbortHandle,
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{Client, Connection, Error, Transport, backoff::Backoff};
+
+/// Unread events that are kept. Past it the oldest goes, so an app that stalls never stops pings.
+const EVENTS_MAX: usize = 32;
+const BACKOFF_MAX: Duration = Duration::from_secs(8);
+/// A connection that ends sooner than this does not shorten the next wait.
+const STEADY_AFTER: Duration = Duration::from_secs(5);
+/// Below the first a car stands, and above the second it drives. GPS noise lies between.
+const STANDING_MPS: f32 = 0.5;
+const DRIVING_MPS: f32 = 2.0;
+
+/// What a driver's app is told.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Connected,
+    /// The stream is trying again. After [`Code::Unauthorized`] or [`Code::Forbidden`] it first
+    /// waits for [`Client::renew_token`].
+    Disconnected(Error),
+    /// A message that the stream does not act on by itself.
+    Message(Down),
+}
+
+/// Sends the latest fix at the cadence that the cluster asks for. Dropping it closes the stream.
+pub struct DriverStream {
+    fix: watch::Sender<Option<Ping>>,
+    urgent: Arc<Notify>,
+    events: broadcast::Receiver<Event>,
+    task: AbortHandle,
+}
+
+impl Client {
+    /// Starts this driver's stream on the current runtime. It pings from the first update on.
+    pub fn driver_stream(&self, transport: Transport) -> DriverStream {
+        let (fix, latest) = watch::channel(None);
+        let (tell, events) = broadcast::channel(EVENTS_MAX);
+        let (client, urgent) = (self.clone(), Arc::new(Notify::new()));
+        let tokens = client.token.subscribe();
+        let pinger = Pinger { client, tokens, latest, urgent: Arc::clone(&urgent), tell };
+        let task = tokio::spawn(pinger.run(transport)).abort_handle();
+        DriverStream { fix, urgent, events, task }
+    }
+}
+
+impl DriverStream {
+    /// Takes each fix of the phone, parked or not. It is dated now unless it has a date, so that a
+    /// phone whose GPS has stopped goes stale. A change of duty, or driving off, is sent at once.
+    pub fn update(&self, mut ping: Ping) {
+        ping.at.get_or_insert_with(Timestamp::now);
+        if self.fix.send_replace(Some(ping)).is_none_or(|before| changes_state(&before, &ping)) {
+            self.ping_now();
+        }
+    }
+
+    /// Sends the latest fix without waiting for the cadence.
+    pub fn ping_now(&self) {
+        self.urgent.notify_one();
+    }
+
+    /// The next event. Cancel-safe.
+    pub async fn event(&mut self) -> Event {
+        loop {
+            match self.events.recv().await {
+                Ok(event) => return event,
+                Err(broadcast::error::RecvError::Lagged(_)) => {}
+                // Only when the runtime is stopping.
+                Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
+            }
+        }
+    }
+}
+
+impl Drop for DriverStream {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn changes_state(before: &Ping, after: &Ping) -> bool {
+    let stood = before.speed_mps.is_some_and(|mps| (0.0..STANDING_MPS).contains(&mps));
+    before.duty != after.duty || stood && after.speed_mps.is_some_and(|mps| mps > DRIVING_MPS)
+}
+
+struct Pinger {
+    client: Client,
+    tokens: watch::Receiver<Arc<str>>,
+    latest: watch::Receiver<Option<Ping>>,
+    urgent: Arc<Notify>,
+    tell: broadcast::Sender<Event>,
+}
+
+impl Pinger {
+    async fn run(mut self, transport: Transport) {
+        let mut backoff = Backoff::up_to(BACKOFF_MAX);
+        loop {
+            self.tokens.mark_unchanged();
+            let error = match self.client.connect(transport).await {
+                Err(error) => error,
+                Ok(mut connection) => {
+                    let opened = Instant::now();
+                    let _ = self.tell.send(Event::Connected);
+                    let Err(error) = self.serve(&mut connection).await;
+                    self.client.turn_from(connection.gateway());
+                    if opened.elapsed() > STEADY_AFTER {
+                        backoff = Backoff::up_to(BACKOFF_MAX);
+                    }
+                    error
+                }
+            };
+            let needs_token = matches!(error.code(), Some(Code::Unauthorized | Code::Forbidden));
+            let _ = self.tell.send(Event::Disconnected(error));
+            if needs_token {
+                let _ = self.tokens.changed().await;
+            } else {
+                sleep(backoff.next()).await;
+            }
+        }
+    }
+
+    async fn serve(
+        &mut self,
+        connection: &mut Connection,
+    ) -> Result<std::convert::Infallible, Error> {
+        let mut cadence = Location::default().cadence.duration();
+        // The first ping makes any that was asked for while disconnected needless.
+        let _ = futures_util::FutureExt::now_or_never(self.urgent.notified());
+        let mut pinged = self.ping(connection, true).await?;
+        loop {
+            let urgent = tokio::select! {
+                () = sleep_until(pinged + cadence) => false,
+                () = self.urgent.notified() => true,
+                Ok(()) = self.tokens.changed() => {
+                    connection.send(&Up::Token { token: self.client.token().to_string() }).await?;
+                    continue;
+                }
+                down = connection.receive() => match down? {
+                    Down::PingNow {} => true,
+                    Down::Welcome {} => continue,
+                    Down::Cadence { interval_ms } => {
+                        cadence = Duration::from_millis(interval_ms.max(100).into());
+                        continue;
+                    }
+                    Down::Reconnect {} => {
+                        return Err(connection.gateway().unreachable("it is stopping"));
+                    }
+                    // Perhaps only an older token is meant, so the next connection decides.
+                    Down::Error(problem) if problem.code == Code::Unauthorized => {
+                        return Err(connection.gateway().unreachable(problem));
+                    }
+                    message => {
+                        let _ = self.tell.send(Event::Message(message));
+                        continue;
+                    }
+                },
+            };
+            pinged = self.ping(connection, urgent).await?;
+        }
+    }
+
+    /// An urgent ping must not be lost, since the next is a whole cadence away.
+    async fn ping(&self, connection: &mut Connection, urgent: bool) -> Result<Instant, Error> {
+        let latest = *self.latest.borrow();
+        if let Some(ping) = latest {
+            let up = Up::Ping(Ping { sent_at: Some(Timestamp::now()), ..ping });
+            if urgent { connection.send(&up).await? } else { connection.send_lossy(&up).await? }
+        }
+        Ok(Instant::now())
+    }
+}
