@@ -3,8 +3,10 @@
 
 mod area;
 mod atlas;
+mod ruler;
 mod tree;
 
 pub use area::{Area, BadArea, BadRing, Bounds, CORNERS_MAX};
 pub use atlas::Atlas;
+pub use ruler::Ruler;
 pub use tree::{CellTree, Probe, Shortlist, shrink};

@@ -5,6 +5,7 @@
 
 mod nearest;
 mod node;
+mod sieve;
 mod space;
 mod tidy;
 
@@ -35,6 +36,8 @@ const BUCKET_STEP: usize = 8;
 pub struct CellTree {
     branches: Vec<Branch>,
     buckets: Vec<Bucket>,
+    /// The lowest branch that everything is under. Searches start here.
+    top: usize,
     /// By key.
     places: Vec<Place>,
     resolution: Resolution,
@@ -52,6 +55,7 @@ impl CellTree {
         Self {
             branches: vec![Branch::new(None)],
             buckets: Vec::new(),
+            top: ROOT,
             places: Vec::new(),
             resolution: Resolution::try_from(resolution).unwrap_or(Resolution::Fifteen),
             last_cell: None,
@@ -69,7 +73,7 @@ impl CellTree {
     /// Adds or moves a point. `traits` and `time` are what a [`Probe`] filters by.
     pub fn set(&mut self, key: u32, point: Point, traits: u32, time: Timestamp) {
         let entry = Entry { at: Vector::of(point), key, traits };
-        let mut near = ROOT;
+        let mut near = self.top;
         if let Some((number, row)) = self.place(key) {
             let bucket = &mut self.buckets[number];
             if bucket.extent.contains(entry.at) {
@@ -182,7 +186,11 @@ impl CellTree {
             let lane = self.lane(cell, level);
             let seat = Seat::new(branch, lane);
             branch = match self.branches[branch].child(lane) {
-                Child::None => break self.add_bucket(seat),
+                Child::None => {
+                    let bucket = self.add_bucket(seat);
+                    self.find_top();
+                    break bucket;
+                }
                 Child::Branch(below) => below,
                 Child::Bucket(bucket) if self.buckets[bucket].entries.len() < BUCKET_MAX => {
                     break bucket;
@@ -277,6 +285,13 @@ impl CellTree {
             self.seat(moved.seat, Child::Bucket(number));
         }
         taken
+    }
+
+    fn find_top(&mut self) {
+        self.top = ROOT;
+        while let Some(Child::Branch(below)) = self.branches[self.top].only_child() {
+            self.top = below;
+        }
     }
 
     fn seat(&mut self, seat: Seat, child: Child) {

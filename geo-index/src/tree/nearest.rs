@@ -1,14 +1,21 @@
-//! The search: nearest box first, until no box is near enough to matter.
+//! The search: waves that spread from the centre, until no box is near enough to matter.
+//!
+//! Strictly nearest first would open fewer boxes, but each would wait for the one before. Within a
+//! wave, the processor overlaps the work and the cache misses.
 
-use std::{array, cmp::Reverse, collections::BinaryHeap};
+use std::{hint::black_box, mem};
 
 use hexhail_protocol::{Point, Timestamp};
 
 use super::{
-    CellTree, ROOT,
-    node::{BUCKET_MAX, Bucket, Child, LANES, tick},
+    CellTree,
+    node::{Child, Link, tick},
+    sieve::{Ranked, Sieve},
     space::{Gap, Vector},
 };
+
+/// This many buckets are fetched from memory together.
+const BUCKETS_AT_ONCE: usize = 4;
 
 /// Which points to look for.
 #[derive(Clone, Copy, Debug)]
@@ -24,27 +31,21 @@ pub struct Probe {
 /// The points that a search found. Using one again saves allocating.
 #[derive(Debug, Default)]
 pub struct Shortlist {
-    /// A gap in the high half, and a key in the low.
-    found: Vec<u64>,
+    /// Keys.
+    found: Sieve,
     complete_mm: u32,
-    visits: Vec<Visit>,
-    /// For each visit with lanes left: its nearest lane in the high half, its number in the low.
-    frontier: BinaryHeap<Reverse<u64>>,
-}
-
-/// A branch that the search has opened.
-#[derive(Debug)]
-struct Visit {
-    branch: usize,
-    /// Each lane's gap, with the lane's number in place of its lowest bits.
-    lanes: [u32; LANES],
+    /// Links within the wave, and those beyond it but within reach.
+    due: Sieve,
+    waiting: Sieve,
+    /// The buckets among those due.
+    buckets: Vec<Ranked>,
 }
 
 impl Shortlist {
     /// In no order. Some may be a little too far, or too old.
     #[inline]
-    pub fn keys(&self) -> impl Iterator<Item = u32> {
-        self.found.iter().map(|found| *found as u32)
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = u32> {
+        self.found.items().iter().map(|found| found.value())
     }
 
     /// Every wanted point up to this distance is on the list.
@@ -52,75 +53,118 @@ impl Shortlist {
     pub fn complete_mm(&self) -> u32 {
         self.complete_mm
     }
+}
 
-    fn scan(&mut self, bucket: &Bucket, from: Vector, traits: u32, reach: Gap) {
-        let mut kept = [0; BUCKET_MAX];
-        let mut count = 0;
-        // Whether an entry is kept cannot be predicted, so nothing branches on it.
-        for entry in &bucket.entries {
-            let gap = from.gap(entry.at);
-            kept[count % BUCKET_MAX] = u64::from(gap.0) << 32 | u64::from(entry.key);
-            count += usize::from((gap <= reach) & (entry.traits & traits == traits));
-        }
-        self.found.extend_from_slice(&kept[..count]);
-    }
-
-    /// Drops what is surely farther than the nearest `count`, and returns the new reach.
-    fn cut(&mut self, count: usize) -> Gap {
-        let (_, last, _) = self.found.select_nth_unstable(count - 1);
-        self.complete_mm = self.complete_mm.min(Gap((*last >> 32) as u32).distance_mm_max());
-        let reach = Gap::covering(self.complete_mm);
-        self.found.retain(|found| Gap((found >> 32) as u32) <= reach);
-        reach
-    }
+struct Hunt<'a> {
+    tree: &'a CellTree,
+    list: &'a mut Shortlist,
+    probe: &'a Probe,
+    from: Vector,
+    count: usize,
+    /// Nothing with a greater gap can matter.
+    reach: Gap,
+    /// How long the list was after it was last cut.
+    kept: usize,
 }
 
 impl CellTree {
     /// Lists the nearest `count` points that the probe wants, and any that may tie with them.
     pub fn nearest(&self, probe: &Probe, count: usize, list: &mut Shortlist) {
-        let (from, since) = (Vector::of(probe.centre), tick(probe.since));
-        let count = count.max(1);
         list.found.clear();
-        list.visits.clear();
-        list.frontier.clear();
+        list.waiting.clear();
+        list.due.clear();
+        let top = Ranked::new(Gap::ZERO, Link::from(Child::Branch(self.top)).0);
+        list.due.add([(top, true)].into_iter());
         list.complete_mm = probe.radius_mm;
-        let mut reach = Gap::covering(probe.radius_mm);
-        let mut cut_at = count;
-        let mut next = Child::Branch(ROOT);
+        let (from, reach) = (Vector::of(probe.centre), Gap::covering(probe.radius_mm));
+        Hunt { tree: self, list, probe, from, count: count.max(1), reach, kept: 0 }.run();
+    }
+}
+
+impl Hunt<'_> {
+    fn run(&mut self) {
+        let (mut wave, mut scanned) = (Gap::ZERO, 0);
         loop {
-            match next {
-                Child::Branch(branch) => {
-                    let gaps = self.branches[branch].gaps(from, probe.traits, since);
-                    let lanes = array::from_fn(|lane| Gap::new(gaps[lane]).0 & !7 | lane as u32);
-                    let nearest = lanes.into_iter().fold(u32::MAX, u32::min);
-                    if nearest & !7 <= reach.0 {
-                        list.frontier
-                            .push(Reverse(u64::from(nearest) << 32 | list.visits.len() as u64));
-                        list.visits.push(Visit { branch, lanes });
-                    }
-                }
-                Child::Bucket(bucket) if self.buckets[bucket].newest >= probe.since => {
-                    list.scan(&self.buckets[bucket], from, probe.traits, reach);
-                    if list.found.len() >= cut_at {
-                        reach = list.cut(count);
-                        cut_at = list.found.len() + list.found.len() / 4 + 1;
-                    }
-                }
-                _ => {}
+            self.open_branches(wave);
+            scanned += self.scan_buckets();
+            self.cut();
+            let Shortlist { due, waiting, found, .. } = self.list;
+            if wave >= self.reach || waiting.items().is_empty() {
+                return;
             }
-            let Some(mut top) = list.frontier.peek_mut() else { break };
-            let (nearest, number) = ((top.0 >> 32) as u32, top.0 as u32);
-            if nearest & !7 > reach.0 {
-                break;
-            }
-            let (visit, lane) = (&mut list.visits[number as usize], nearest as usize % LANES);
-            visit.lanes[lane] = u32::MAX;
-            let nearest = visit.lanes.into_iter().fold(u32::MAX, u32::min);
-            top.0 = u64::from(nearest) << 32 | u64::from(number);
-            next = self.branches[visit.branch].child(lane);
+            // Waves grow with the work done, so that a long search takes few of them.
+            let enough = found.items().len() >= self.count;
+            wave = if enough { self.reach } else { waiting.nth_gap(scanned / 2).min(self.reach) };
+            due.clear();
+            due.add(waiting.items().iter().map(|link| (*link, link.gap() <= wave)));
+            waiting.retain(|gap| gap > wave);
         }
-        if list.found.len() > count {
-            list.cut(count);
+    }
+
+    /// Opens every branch within the wave, and notes the buckets that are.
+    fn open_branches(&mut self, wave: Gap) {
+        let Shortlist { due, waiting, buckets, .. } = self.list;
+        let (since, reach) = (tick(self.probe.since), self.reach);
+        buckets.clear();
+        let mut next = 0;
+        while let Some(&link) = due.items().get(next) {
+            next += 1;
+            match Link(link.value()).get() {
+                Child::None => {}
+                Child::Bucket(bucket) => buckets.push(Ranked::new(link.gap(), bucket as u32)),
+                Child::Branch(branch) => {
+                    let lanes =
+                        self.tree.branches[branch].rank(self.from, self.probe.traits, since);
+                    due.add(lanes.iter().map(|link| (*link, link.gap() <= wave)));
+                    let later = |gap| (wave < gap) & (gap <= reach);
+                    waiting.add(lanes.iter().map(|link| (*link, later(link.gap()))));
+                }
+            }
+        }
+    }
+
+    /// Returns how many there were.
+    fn scan_buckets(&mut self) -> usize {
+        let mut buckets = mem::take(&mut self.list.buckets);
+        if buckets.len() > BUCKETS_AT_ONCE {
+            buckets.sort_unstable();
+        }
+        let (tree, from, Probe { traits, since, .. }) = (self.tree, self.from, *self.probe);
+        for group in buckets.chunks(BUCKETS_AT_ONCE) {
+            if self.list.found.items().len() >= 2 * self.kept {
+                self.cut();
+            }
+            let reach = self.reach;
+            let group = group.iter().filter(|bucket| bucket.gap() <= reach);
+            let group = group.map(|bucket| &tree.buckets[bucket.value() as usize]);
+            let group = group.filter(|bucket| bucket.newest >= since);
+            black_box(group.clone().count());
+            // Three entries fit in a cache line.
+            for bucket in group.clone() {
+                black_box(bucket.entries.iter().step_by(3).fold(0, |sum, entry| sum ^ entry.key));
+            }
+            for bucket in group {
+                self.list.found.add(bucket.entries.iter().map(|entry| {
+                    let gap = from.gap(entry.at);
+                    (
+                        Ranked::new(gap, entry.key),
+                        (gap <= reach) & (entry.traits & traits == traits),
+                    )
+                }));
+            }
+        }
+        self.list.buckets = buckets;
+        self.list.buckets.len()
+    }
+
+    /// Drops what is surely farther than the nearest `count`, and draws in the reach.
+    fn cut(&mut self) {
+        let Shortlist { found, complete_mm, .. } = self.list;
+        if found.items().len() >= self.count.max(self.kept + 1) {
+            *complete_mm = found.nth_gap(self.count - 1).distance_mm_max().min(*complete_mm);
+            let reach = Gap::covering(*complete_mm);
+            found.retain(|gap| gap <= reach);
+            (self.reach, self.kept) = (reach, found.items().len());
         }
     }
 }

@@ -5,7 +5,10 @@ use std::array;
 use h3o::Resolution;
 use hexhail_protocol::Timestamp;
 
-use super::space::{Extent, Vector};
+use super::{
+    sieve::Ranked,
+    space::{Extent, Gap, Vector},
+};
 
 /// A cell has seven children; eight suit vector instructions.
 pub(super) const LANES: usize = 8;
@@ -62,6 +65,34 @@ pub(super) enum Child {
     Bucket(usize),
 }
 
+/// A [`Child`] at rest: a branch's number, or a bucket's inverted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Link(pub u32);
+
+impl Link {
+    const NONE: Self = Self(i32::MAX as u32);
+
+    #[inline]
+    pub fn get(self) -> Child {
+        match self.0 as i32 {
+            i32::MAX => Child::None,
+            branch @ 0.. => Child::Branch(branch as usize),
+            bucket => Child::Bucket(!bucket as usize),
+        }
+    }
+}
+
+impl From<Child> for Link {
+    #[inline]
+    fn from(child: Child) -> Self {
+        match child {
+            Child::None => Self::NONE,
+            Child::Branch(branch) => Self(branch as u32),
+            Child::Bucket(bucket) => Self(!(bucket as u32)),
+        }
+    }
+}
+
 /// True of everything below a lane. It may claim too much, never too little.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Summary {
@@ -109,8 +140,7 @@ pub(super) struct Branch {
     high: [[i32; LANES]; 3],
     traits: [u32; LANES],
     newest: [i32; LANES],
-    /// A branch's number, or a bucket's inverted. The root is nobody's child, so 0 is none.
-    children: [i32; LANES],
+    children: [Link; LANES],
     pub seat: Option<Seat>,
 }
 
@@ -122,26 +152,24 @@ impl Branch {
             high: extent.high.map(|axis| [axis; LANES]),
             traits: [traits; LANES],
             newest: [newest; LANES],
-            children: [0; LANES],
+            children: [Link::NONE; LANES],
             seat,
         }
     }
 
     #[inline]
     pub fn child(&self, lane: usize) -> Child {
-        match self.children[lane] {
-            0 => Child::None,
-            branch @ 1.. => Child::Branch(branch as usize),
-            bucket => Child::Bucket(!bucket as usize),
-        }
+        self.children[lane].get()
+    }
+
+    pub fn only_child(&self) -> Option<Child> {
+        let mut children =
+            self.children.iter().map(|link| link.get()).filter(|c| *c != Child::None);
+        children.next().filter(|_| children.next().is_none())
     }
 
     pub fn set_child(&mut self, lane: usize, child: Child) {
-        self.children[lane] = match child {
-            Child::None => 0,
-            Child::Branch(branch) => branch as i32,
-            Child::Bucket(bucket) => !(bucket as i32),
-        };
+        self.children[lane] = child.into();
     }
 
     #[inline]
@@ -175,11 +203,11 @@ impl Branch {
         (0..LANES).fold(0, |bits, lane| bits | u32::from(outside[lane] >= 0) << lane)
     }
 
-    /// For each lane, the least squared chord from `from` to its box. It is infinite if nothing
+    /// Each link, with the least gap from `from` to its box. That is infinite if nothing
     /// there can have all of `traits` and be as new as `since`.
     #[inline]
-    pub fn gaps(&self, from: Vector, traits: u32, since: i32) -> [f32; LANES] {
-        let mut gaps = array::from_fn(|lane| {
+    pub fn rank(&self, from: Vector, traits: u32, since: i32) -> [Ranked; LANES] {
+        let mut gaps: [f32; LANES] = array::from_fn(|lane| {
             let wanted = (self.traits[lane] & traits == traits) & (self.newest[lane] >= since);
             if wanted { 0.0 } else { f32::INFINITY }
         });
@@ -192,6 +220,6 @@ impl Branch {
                 *gap += along * along;
             }
         }
-        gaps
+        array::from_fn(|lane| Ranked::new(Gap::new(gaps[lane]), self.children[lane].0))
     }
 }

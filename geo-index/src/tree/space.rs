@@ -3,6 +3,8 @@
 use h3o::{CellIndex, LatLng, Resolution};
 use hexhail_protocol::{Point, geo::EARTH_RADIUS_M};
 
+use crate::ruler::unit_vector;
+
 /// The Earth's radius in units, of about 6 mm. Two coordinates differ by less than `i32::MAX`.
 const RADIUS: f64 = 1e9;
 const MM_PER_UNIT: f64 = EARTH_RADIUS_M * 1000.0 / RADIUS;
@@ -18,9 +20,7 @@ pub(super) struct Vector(pub [i32; 3]);
 impl Vector {
     #[inline]
     pub fn of(point: Point) -> Self {
-        let (sin_lat, cos_lat) = point.lat().to_radians().sin_cos();
-        let (sin_lng, cos_lng) = point.lng().to_radians().sin_cos();
-        Self([cos_lat * cos_lng, cos_lat * sin_lng, sin_lat].map(|axis| (axis * RADIUS) as i32))
+        Self(unit_vector(point).map(|axis| (axis * RADIUS) as i32))
     }
 
     pub fn cell(self, resolution: Resolution) -> CellIndex {
@@ -44,6 +44,8 @@ impl Vector {
 pub(super) struct Gap(pub u32);
 
 impl Gap {
+    pub const ZERO: Self = Self(0);
+
     #[inline]
     pub fn new(squared: f32) -> Self {
         Self(squared.to_bits())
@@ -99,19 +101,12 @@ impl Extent {
 #[cfg(test)]
 mod tests {
     use hexhail_protocol::nearby::millimetres;
-    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
     use super::*;
 
     #[test]
     fn a_gap_and_the_true_distance_bound_each_other() {
-        let mut rng = ChaCha8Rng::seed_from_u64(1);
-        for _ in 0..50_000 {
-            let lat = rng.random_range(-95.0..95.0_f64).clamp(-90.0, 90.0);
-            let lng = rng.random_range(-185.0..185.0_f64).clamp(-180.0, 180.0);
-            let from = Point::new(lat, lng).unwrap();
-            let metres = 10_f64.powf(rng.random_range(-3.0..6.6));
-            let to = from.travel(rng.random_range(0.0..360.0), metres);
+        for (from, to) in crate::ruler::tests::pairs() {
             let distance_mm = millimetres(from.distance_m(to));
             let gap = Vector::of(from).gap(Vector::of(to));
             assert!(gap <= Gap::covering(distance_mm), "{from:?} {to:?}");

@@ -32,6 +32,7 @@ impl CellTree {
             self.untidy -= 1;
             work += self.tidy_branch(self.untidy);
         }
+        self.find_top();
     }
 
     fn tidy_branch(&mut self, number: usize) -> usize {
@@ -63,13 +64,14 @@ impl CellTree {
             self.refile(taken);
             return count * REFILE_WORK + BUCKET_MAX * MOVE_WORK;
         }
-        if bucket.entries.capacity() > count + 3 * BUCKET_STEP {
+        let roomy = bucket.entries.capacity() > count + 3 * BUCKET_STEP;
+        if roomy {
             bucket.entries.shrink_to((count + 1).next_multiple_of(BUCKET_STEP));
         }
         let traits = bucket.entries.iter().fold(0, |all, entry| all | entry.traits);
         let branch = &mut self.branches[branch];
         branch.set_summary(lane, Summary { traits, ..branch.summary(lane) });
-        count
+        if roomy { count * MOVE_WORK } else { count }
     }
 
     /// Replaces a branch of buckets by one bucket. The last branch gets its number.

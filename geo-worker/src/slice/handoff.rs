@@ -14,7 +14,7 @@ use super::{
 };
 
 /// One call to [`Slice::export`] returns at most this many drivers, and reads at most that many.
-const CHUNK_MAX: usize = 4096;
+const CHUNK_MAX: usize = 2048;
 const CHUNK_READS_MAX: u32 = 32_768;
 
 /// All of one driver's ping state, on its way to a new owner.
@@ -149,7 +149,7 @@ impl Slice {
     /// Overwrites whatever is known of these drivers, but for their claims.
     pub fn import(&mut self, carried: Vec<Carried>, now: Timestamp) {
         for Carried { id, mut driver, doubts, refusal } in carried {
-            let key = self.enrol(&id, self.roster.hash((&id).into()), now);
+            let key = self.find(&id).unwrap_or_else(|| self.enrol(&id, now));
             // The sender's clock may be ahead of ours.
             driver.fix.at = driver.fix.at.min(now);
             driver.marks.set(Marks::CLAIMED, self.roster[key].driver.marks.has(Marks::CLAIMED));

@@ -35,10 +35,16 @@ impl<'a> From<&'a DriverId> for IdRef<'a> {
     #[inline]
     fn from(id: &'a DriverId) -> Self {
         let bytes = id.as_str().as_bytes();
-        let mut padded = [0; SHORT_MAX];
-        let Some(start) = padded.get_mut(..bytes.len()) else { return Self::Long(bytes) };
-        start.copy_from_slice(bytes);
-        let number = u128::from_be_bytes(padded);
+        let shift = 8 * SHORT_MAX.saturating_sub(bytes.len());
+        // Two reads that may overlap cost far less than a copy of unknown length.
+        let number = match (bytes.first_chunk().zip(bytes.last_chunk()), bytes.len()) {
+            (_, length) if length > SHORT_MAX => return Self::Long(bytes),
+            (Some((first, last)), _) => {
+                let [first, last] = [first, last].map(|word| u128::from(u64::from_be_bytes(*word)));
+                first << 64 | last << shift
+            }
+            _ => u128::from(bytes.iter().fold(0, |all, byte| all << 8 | u64::from(*byte))) << shift,
+        };
         let head = NonZeroU64::new((number >> 64) as u64).expect("an id starts with no NUL");
         Self::Short(Short(head, number as u64))
     }

@@ -22,8 +22,7 @@ pub use self::handoff::{Carried, Cursor};
 use self::{
     driver::{Doubts, Driver, Marks, Moment, Rules},
     handoff::Tenure,
-    id::IdRef,
-    roster::{Roster, Row},
+    roster::{Roster, Row, Sought},
     search::Scratch,
     sweep::Sweep,
 };
@@ -87,11 +86,14 @@ impl Slice {
     ) {
         let moment = Moment { arrived: arrived.min(now), now };
         let mut last_token = None;
+        let mut ids = Vec::with_capacity(reports.len().min(GROUP));
         verdicts.reserve(reports.len());
         for group in reports.chunks(GROUP) {
-            let hashes = self.warm(group);
-            for (report, hash) in group.iter().zip(hashes) {
-                let key = self.enrol(&report.id, hash, arrived);
+            ids.clear();
+            ids.extend(group.iter().map(|report| self.roster.sought(&report.id)));
+            self.warm(&ids);
+            for (report, id) in group.iter().zip(&ids) {
+                let key = self.roster.find(id).unwrap_or_else(|| self.enrol(&report.id, arrived));
                 let has_token = match last_token {
                     Some((holder, granted)) if report.follows && holder == key => granted,
                     _ => self.roster[key].driver.take_token(&self.rules, arrived),
@@ -176,36 +178,27 @@ impl Slice {
     }
 
     fn find(&self, id: &DriverId) -> Option<u32> {
-        let id = IdRef::from(id);
-        self.roster.find(id, self.roster.hash(id))
+        self.roster.find(&self.roster.sought(id))
     }
 
-    /// Brings what a group of reports will touch into the cache, and returns their ids' hashes.
-    fn warm(&self, group: &[Report]) -> [u64; GROUP] {
-        let (mut hashes, mut keys, mut known) = ([0; GROUP], [0; GROUP], 0);
-        for (hash, report) in hashes.iter_mut().zip(group) {
-            *hash = self.roster.hash((&report.id).into());
-        }
-        for key in hashes[..group.len()].iter().filter_map(|hash| self.roster.guess(*hash)) {
+    /// Brings what a group of reports will touch into the cache.
+    fn warm(&self, ids: &[Sought]) {
+        let (mut keys, mut known) = ([0; GROUP], 0);
+        for key in ids.iter().filter_map(|id| self.roster.guess(id)) {
             keys[known] = key;
             known += 1;
         }
         self.roster.warm(keys[..known].iter().copied());
         self.tree.warm(&keys[..known]);
-        hashes
     }
 
-    /// The driver's key, which is new if the driver is.
-    #[inline]
-    fn enrol(&mut self, id: &DriverId, hash: u64, arrived: Timestamp) -> u32 {
-        let packed = IdRef::from(id);
-        self.roster.find(packed, hash).unwrap_or_else(|| {
-            let mut driver = Driver::new(arrived);
-            driver.marks.set(Marks::CLAIMED, self.claimed.contains(id));
-            self.tenure.admit(Slot::of(id.as_str()));
-            self.sweep.newcomers += 1;
-            self.roster.add(packed, hash, driver)
-        })
+    /// Adds a driver who is not yet known.
+    fn enrol(&mut self, id: &DriverId, arrived: Timestamp) -> u32 {
+        let mut driver = Driver::new(arrived);
+        driver.marks.set(Marks::CLAIMED, self.claimed.contains(id));
+        self.tenure.admit(Slot::of(id.as_str()));
+        self.sweep.newcomers += 1;
+        self.roster.add(id, driver)
     }
 
     #[inline]

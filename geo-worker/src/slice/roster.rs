@@ -7,7 +7,7 @@ use std::{
 };
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use hexhail_protocol::ring::Slot;
+use hexhail_protocol::{DriverId, ring::Slot};
 
 use super::{
     driver::Driver,
@@ -18,6 +18,7 @@ use super::{
 const TABLES: usize = 256;
 
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Row {
     pub id: PackedId,
     pub driver: Driver,
@@ -32,6 +33,12 @@ impl Row {
     }
 }
 
+/// An id, ready to be looked up.
+pub(super) struct Sought<'a> {
+    id: IdRef<'a>,
+    hash: u64,
+}
+
 /// A driver's key is its place among the rows. Removing one gives its key to the last.
 #[derive(Debug)]
 pub(super) struct Roster {
@@ -41,10 +48,12 @@ pub(super) struct Roster {
     hasher: DefaultHashBuilder,
 }
 
-/// A table itself uses a hash's lowest and highest bits.
+/// The last table gets twice the share of the first, so that they do not all grow at once.
 #[inline]
 fn table(hash: u64) -> usize {
-    (hash >> 40) as usize % TABLES
+    // A table itself uses a hash's lowest and highest bits.
+    let share = hash >> 36 & 0xffff;
+    (share * (4 * 0x10000 - share) * TABLES as u64 / (3 << 32)) as usize % TABLES
 }
 
 impl Roster {
@@ -65,33 +74,35 @@ impl Roster {
     }
 
     #[inline]
-    pub fn hash(&self, id: IdRef) -> u64 {
-        self.hasher.hash_one(id)
+    pub fn sought<'a>(&self, id: &'a DriverId) -> Sought<'a> {
+        let id = id.into();
+        Sought { id, hash: self.hasher.hash_one(id) }
     }
 
     #[inline]
-    pub fn find(&self, id: IdRef, hash: u64) -> Option<u32> {
+    pub fn find(&self, &Sought { id, hash }: &Sought) -> Option<u32> {
         self.tables[table(hash)].find(hash, |key| self[*key].id.get() == id).copied()
     }
 
-    /// Most likely the key of the id with this hash, found without reading any row.
+    /// Most likely the driver's key, found without reading any row.
     #[inline]
-    pub fn guess(&self, hash: u64) -> Option<u32> {
+    pub fn guess(&self, &Sought { hash, .. }: &Sought) -> Option<u32> {
         self.tables[table(hash)].find(hash, |_| true).copied()
     }
 
     /// Reads these rows in a short loop, so that the processor waits for all the misses at once.
     #[inline]
     pub fn warm(&self, keys: impl Iterator<Item = u32>) {
-        for key in keys {
-            let row = &self[key];
-            black_box((matches!(row.id.get(), IdRef::Long([.., 0])), row.driver.marks));
-        }
+        let ends = |row: &Row| match row.id.get() {
+            IdRef::Short(_) => u8::from(row.driver.is_available()),
+            IdRef::Long(bytes) => u8::from(row.driver.is_available()) ^ bytes[bytes.len() - 1],
+        };
+        black_box(keys.fold(0, |sum, key| sum ^ ends(&self[key])));
     }
 
     /// The id must be new.
-    pub fn add(&mut self, id: IdRef, hash: u64, driver: Driver) -> u32 {
-        let key = self.end();
+    pub fn add(&mut self, id: &DriverId, driver: Driver) -> u32 {
+        let (key, Sought { id, hash }) = (self.end(), self.sought(id));
         let Self { rows, tables, hasher } = self;
         rows.push(Row { id: PackedId::new(id), driver });
         let rehash = |key: &u32| hasher.hash_one(rows[*key as usize].id.get());

@@ -1,9 +1,9 @@
 //! The exact nearest drivers: the tree proposes a shortlist, and their rows decide.
 
-use hexhail_geo_index::{Probe, Shortlist};
+use hexhail_geo_index::{Probe, Ruler, Shortlist};
 use hexhail_protocol::{
     Timestamp,
-    nearby::{Hit, Search, millimetres},
+    nearby::{Hit, Search},
     ping::{ProductCode, TagSet},
 };
 
@@ -54,35 +54,37 @@ impl Slice {
                 && row.driver.vehicle().tags.contains_all(tags)
                 && tenure.owns(row)
         };
-        let mut count = limit;
+        let rank = |a: &(u32, u32), b: &(u32, u32)| {
+            a.0.cmp(&b.0).then_with(|| roster[a.1].id.order(&roster[b.1].id))
+        };
+        let (ruler, mut count) = (Ruler::new(centre), limit);
         loop {
             tree.nearest(&probe, count, shortlist);
             roster.warm(shortlist.keys());
             finalists.clear();
-            // Cars in a pile share one point.
-            let mut measured = (centre, 0);
+            // A pile of cars on one point is measured once, and most lose to one comparison.
+            let (mut measured, mut worst) = ((centre, 0), None);
             for key in shortlist.keys().filter(|key| wanted(&roster[*key])) {
                 let point = roster[key].driver.fix.point;
                 if point != measured.0 {
-                    measured = (point, millimetres(centre.distance_m(point)));
+                    measured = (point, ruler.distance_mm(point));
                 }
-                if measured.1 <= shortlist.complete_mm() {
-                    finalists.push((measured.1, key));
+                let finalist = (measured.1, key);
+                if finalist.0 <= shortlist.complete_mm()
+                    && worst.is_none_or(|worst| rank(&finalist, &worst).is_lt())
+                {
+                    finalists.push(finalist);
+                }
+                if finalists.len() > 4 * limit {
+                    worst = Some(*finalists.select_nth_unstable_by(limit - 1, rank).1);
+                    finalists.truncate(limit);
                 }
             }
             if finalists.len() >= limit || shortlist.complete_mm() == radius_mm {
                 break;
             }
             // Some were stale, or guests. Ask for enough to make up for that share, and a margin.
-            let proposed = shortlist.keys().count();
-            count = proposed * (limit + 2) / (finalists.len() + 1) + limit / 8 + 2;
-        }
-        let rank = |a: &(u32, u32), b: &(u32, u32)| {
-            a.0.cmp(&b.0).then_with(|| roster[a.1].id.order(&roster[b.1].id))
-        };
-        if finalists.len() > 2 * limit {
-            finalists.select_nth_unstable_by(limit, rank);
-            finalists.truncate(limit);
+            count = shortlist.keys().len() * (limit + 2) / (finalists.len() + 1) + limit / 8 + 2;
         }
         finalists.sort_unstable_by(rank);
         hits.extend(finalists.iter().take(limit).map(|&(distance_mm, key)| {
