@@ -77,3 +77,49 @@ pub type PingsReply = Result<FleetReceipt, Problem>;
 
 /// One outcome for each query, in order.
 pub type NearbyReply = Result<Vec<Result<NearbyAnswer, Problem>>, Problem>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Code, Name, Timestamp, codec, nearby::NearbyDriver, ping::Rejection};
+
+    fn is_documented(message: &impl Serialize) {
+        let bytes: Vec<_> = codec::seal(message).iter().map(|byte| format!("{byte:02x}")).collect();
+        let example = format!("`{}`", bytes.join(" "));
+        assert!(include_str!("../../docs/streams.md").contains(&example), "{example}");
+    }
+
+    /// Phones in the field are written from that page, so these bytes must never change.
+    #[test]
+    fn the_manuals_examples_are_the_bytes_on_the_wire() {
+        let ping = Ping { lat: 52.5, lng: 13.25, ..Ping::default() };
+        let at = Some(Timestamp::from_ms(1_800_000_000_000));
+        is_documented(&Up::Token { token: "abc".into() });
+        is_documented(&Up::Ping(ping));
+        is_documented(&Up::Ping(Ping { heading: Some(90.0), at, ..ping }));
+        is_documented(&Down::Welcome {});
+        is_documented(&Down::Cadence { interval_ms: 4000 });
+        is_documented(&Down::PingNow {});
+        is_documented(&Down::Rejected { reason: Verdict::Teleport });
+        is_documented(&Down::Reconnect {});
+        is_documented(&Down::Error(Code::Unauthorized.because("no")));
+
+        is_documented(&Request::Pings(vec![FleetPing::new("a", ping)]));
+        let rejected = vec![Rejection { index: 1, reason: Verdict::Stale }];
+        is_documented(&PingsReply::Ok(FleetReceipt { applied: 2, rejected }));
+        let query = Nearby::around(crate::Point::new(52.5, 13.25).unwrap());
+        is_documented(&Request::Nearby(vec![query]));
+        let driver = NearbyDriver {
+            id: "a".into(),
+            lat: 52.5,
+            lng: 13.25,
+            heading: None,
+            product: Name::known("xl"),
+            distance_m: 12.0,
+            eta_s: 2,
+            age_ms: 7,
+        };
+        let answer = NearbyAnswer { drivers: vec![driver], partial: false };
+        is_documented(&NearbyReply::Ok(vec![Ok(answer)]));
+    }
+}
