@@ -72,6 +72,7 @@ impl Market {
                 product: ProductCode(0),
                 distance_mm: millimetres(point.distance_m(search.centre)),
                 age_ms: 0,
+                trips: 0,
             });
             let mut hits: Vec<_> = hits.filter(|hit| hit.distance_mm <= search.radius_mm).collect();
             hits.sort_by(|a, b| a.rank().cmp(&b.rank()));
