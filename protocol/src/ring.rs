@@ -47,6 +47,10 @@ impl SlotSet {
         self.0[slot.index() / 64] >> (slot.index() % 64) & 1 == 1
     }
 
+    pub fn insert(&mut self, slot: Slot) {
+        self.0[slot.index() / 64] |= 1 << (slot.index() % 64);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|word| *word == 0)
     }
@@ -65,9 +69,7 @@ impl SlotSet {
 impl FromIterator<Slot> for SlotSet {
     fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
         let mut set = Self::empty();
-        for slot in slots {
-            set.0[slot.index() / 64] |= 1 << (slot.index() % 64);
-        }
+        slots.into_iter().for_each(|slot| set.insert(slot));
         set
     }
 }

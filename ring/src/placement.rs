@@ -27,6 +27,8 @@ pub struct Table {
     workers: Vec<Name>,
     /// By slot, an index into `workers`.
     owners: Vec<u8>,
+    /// By worker.
+    slots: Vec<SlotSet>,
 }
 
 /// `Hash` for ordinary types differs between platforms and compilers; one `write` of bytes does not.
@@ -53,8 +55,10 @@ impl Table {
             let key = RingPoint { bytes: (slot.index() as u16).to_be_bytes().into(), worker: 0 };
             ring.get(&key).map(|point| point.worker)
         };
-        let owners = Slot::all().filter_map(owner).collect();
-        Self { workers: workers.keys().cloned().collect(), owners }
+        let owners: Vec<_> = Slot::all().filter_map(owner).collect();
+        let mut slots = vec![SlotSet::empty(); workers.len()];
+        Slot::all().zip(&owners).for_each(|(slot, &owner)| slots[usize::from(owner)].insert(slot));
+        Self { workers: workers.keys().cloned().collect(), owners, slots }
     }
 
     /// Markets, epochs and the roles of one process mostly want the same few tables.
@@ -84,7 +88,7 @@ impl Table {
 
     pub fn slots_of(&self, worker: &Name) -> SlotSet {
         match self.workers.binary_search(worker) {
-            Ok(position) => Slot::all().filter(|&s| self.position(s) == Some(position)).collect(),
+            Ok(position) => self.slots[position].clone(),
             Err(_) => SlotSet::empty(),
         }
     }
