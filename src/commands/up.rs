@@ -1,0 +1,139 @@
+//! `hexhail up`: every role in one process, over the same links as when they are apart.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result};
+use hexhail_bench::demo;
+use hexhail_gateway::Gateway;
+use hexhail_protocol::{
+    Name, Timestamp,
+    admin::{RingChange, RingRequest},
+    auth::{Role, TokenRequest},
+    ring::Ring,
+};
+use hexhail_ring::Router;
+
+use super::{Context, serve::Public};
+use crate::{
+    config::check_texts,
+    output,
+    process::StopSignals,
+    roles::{self, Uplink},
+};
+
+const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+const START_MAX: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Active workers, named w1, w2, ...
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=100))]
+    workers: u8,
+    /// Further workers that wait for `hexhail ring add`
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=100))]
+    standby: u8,
+    #[command(flatten)]
+    public: Public,
+    /// Add a simulated city of moving cars
+    #[arg(long)]
+    demo: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<()> {
+    let mut signals = StopSignals::listen()?;
+    check_texts(&context.config.settings)?;
+    context.dir.init()?;
+    let started = Timestamp::now();
+    let store = roles::start_store(context, ANY_PORT, None).await?;
+    let stores = vec![store.addr.clone()];
+    let uplink = Uplink::open(context, stores.clone())?;
+    let names = (1..=args.workers + args.standby).map(|n| format!("w{n}").parse());
+    let names: Vec<Name> = names.collect::<Result<_, _>>()?;
+    let start_worker = |(n, name): (u8, &Name)| {
+        roles::start_worker(context, name.clone(), ANY_PORT, None, stores.clone(), n > args.workers)
+    };
+    let _workers: Vec<_> = (1..).zip(&names).map(start_worker).collect::<Result<_>>()?;
+    let settling =
+        tokio::time::timeout(START_MAX, settle(context, &uplink.router, &names, started));
+    tokio::select! {
+        settled = settling => settled.context("the workers did not form a ring")??,
+        () = signals.next() => return Ok(()),
+    }
+
+    // Last, so that whoever finds it ready finds the whole ring.
+    let Public { http, quic, advertise } = args.public.clone();
+    let gateway = uplink.start_gateway(context, http, quic, advertise).await?;
+    let url = url_of(context, &gateway)?;
+    if args.demo {
+        tokio::spawn(demo::run(context.client_of(&url)?));
+    }
+    print_welcome(context, &args, &url, &gateway)?;
+    tokio::select! {
+        () = signals.next() => {}
+        error = store.store.failed() => return Err(error.into()),
+    }
+    gateway.stop().await;
+    store.store.stop().await;
+    Ok(())
+}
+
+/// Applies our settings, and waits until the ring is made of this run's workers.
+async fn settle(
+    context: &Context,
+    router: &Router,
+    names: &[Name],
+    started: Timestamp,
+) -> Result<()> {
+    let cluster = router.cluster();
+    cluster.first_edition().await;
+    let edition = router.apply_settings(context.config.settings.clone()).await?;
+    let spreads = edition.settings.markets.iter().filter_map(|m| Some((m.name.clone(), m.spread?)));
+    let spreads = spreads.collect();
+    let formed = |ring: &Ring| {
+        let living = || ring.members.iter().filter(|(_, member)| member.alive);
+        let ours = living().all(|(_, member)| member.since >= started);
+        ring.settled && ring.layout.spreads == spreads && ours && living().count() >= names.len()
+    };
+    let view = cluster.view_where(|view| formed(&view.ring)).await;
+    for name in view.ring.members.keys().filter(|name| !names.contains(name)) {
+        let change = RingChange::Remove { name: name.clone() };
+        router.change_ring(RingRequest { change, dry_run: false }).await?;
+    }
+    while !router.is_ready() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
+}
+
+fn url_of(context: &Context, gateway: &Gateway) -> Result<String> {
+    let scheme = if context.config.gateway.tls()?.is_some() { "https" } else { "http" };
+    let mut addr = gateway.http_addr();
+    if addr.ip().is_unspecified() {
+        addr.set_ip(ANY_PORT.ip());
+    }
+    Ok(format!("{scheme}://{addr}"))
+}
+
+fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -> Result<()> {
+    let (quic, dir) = (gateway.quic_addr(), context.dir.0.display());
+    if context.flags.json {
+        return output::line(serde_json::json!({ "http": url, "quic": quic }));
+    }
+    let token = context.issue(&TokenRequest::new(Role::Rider, "you".parse()?))?;
+    let centre = demo::centre();
+    let (lat, lng, workers, standby) = (centre.lat(), centre.lng(), args.workers, args.standby);
+    let demo =
+        if args.demo { "" } else { " (there are none until drivers ping; --demo adds some)" };
+    output::line(format!(
+        "\nHexhail is up.\n\n  \
+         HTTP     {url}\n  \
+         QUIC     {quic}\n  \
+         Workers  {workers} active, {standby} on standby\n  \
+         Data     {dir}\n\n\
+         List the nearest cars{demo}:\n\n  \
+         curl -H 'Authorization: Bearer {token}' '{url}/v1/nearby?lat={lat}&lng={lng}'\n"
+    ))
+}

@@ -1,0 +1,70 @@
+//! What a serving process needs from its operating system: logs, threads, signals and sockets.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    runtime::{Builder, Handle},
+    signal::unix::{Signal, SignalKind, signal},
+    sync::oneshot,
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Log, LogFormat};
+
+pub fn start_logging(log: &Log) -> Result<()> {
+    // sqlx's slow-statement warnings and sled's chatter are not for operators.
+    let filter =
+        EnvFilter::try_new(format!("sled=warn,sqlx=error,{}", log.level)).context("log.level")?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match log.format {
+        LogFormat::Text => {
+            logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
+        }
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+/// Each phone on TCP takes a file, and the usual soft limit is 1,024.
+pub fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// SIGTERM and SIGINT, from the moment that this is made.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// A thread with a runtime to itself, which ends when this is dropped. A role that owns its data
+/// alone is fastest that way: no task moves between cores, and no lock is ever contended.
+pub struct Thread {
+    pub runtime: Handle,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Thread {
+    pub fn start(name: &str) -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (stop, stopped) = oneshot::channel();
+        let thread = Self { runtime: runtime.handle().clone(), _stop: stop };
+        std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(stopped))?;
+        Ok(thread)
+    }
+}
