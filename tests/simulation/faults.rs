@@ -1,0 +1,138 @@
+//! What is done to the cluster, at random.
+
+use std::{sync::Arc, time::Duration};
+
+use hexhail_protocol::{
+    Name,
+    admin::RingChange,
+    ring::{Member, Ring},
+};
+use hexhail_ring::Router;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tracing::info;
+
+use crate::world::{self, GATEWAYS, STORE, WORKERS, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weather {
+    /// Planned changes only, which nobody may notice.
+    Calm,
+    /// Also crashes, pauses, partitions, and lost, late and repeated messages.
+    Stormy,
+}
+
+pub async fn inflict(world: &Arc<World>, weather: Weather, duration: Duration) {
+    let (end, mut under_way) = (Instant::now() + duration, JoinSet::new());
+    while Instant::now() < end {
+        // Often short, so that faults land in the middle of each other and of handoffs.
+        let gap = if world.network.chance(0.4) { 0..30 } else { 0..2500 };
+        sleep(world.network.millis(gap)).await;
+        match (weather, world.network.below(10)) {
+            (Weather::Calm, 0..3) => restart_gently(Arc::clone(world), weather).await,
+            (Weather::Calm, _) => change(Arc::clone(world)).await,
+            (_, 0) => drop(under_way.spawn(restart_gently(Arc::clone(world), weather))),
+            (_, 1..4) => drop(under_way.spawn(change(Arc::clone(world)))),
+            _ => drop(under_way.spawn(strike(Arc::clone(world)))),
+        }
+    }
+    under_way.join_all().await;
+}
+
+async fn change(world: Arc<World>) {
+    let network = &world.network;
+    let name = Name::known(network.pick(&WORKERS));
+    let change = match network.below(5) {
+        0 => RingChange::Add { name },
+        1 => RingChange::Remove { name },
+        2 => RingChange::Resize { workers: 1 + network.below(WORKERS.len()) as u32 },
+        3 => RingChange::Weight { name, weight: network.pick(&[1.0, 2.0]) },
+        _ => {
+            let mut settings = world::settings();
+            settings.markets[1].spread = Some(1 + network.below(3) as u16);
+            info!(spread = settings.markets[1].spread, "FAULT: apply");
+            let apply = async |router: Router| drop(router.apply_settings(settings).await);
+            return world.through(network.pick(&GATEWAYS), apply).await.unwrap_or(());
+        }
+    };
+    info!(?change, "FAULT: change");
+    world.change_ring(change).await;
+}
+
+async fn restart_gently(world: Arc<World>, weather: Weather) {
+    let name = world.network.pick(&WORKERS);
+    if weather == Weather::Calm {
+        sleep(Duration::from_millis(20)).await;
+        let others =
+            |(other, member): (&Name, &Member)| other.as_str() != name && member.is_wanted();
+        if !world.latest().ring.members.iter().any(others) {
+            return;
+        }
+    }
+    info!(name, "FAULT: drain");
+    world.drain(name).await;
+    sleep(world.network.millis(0..500)).await;
+    world.start(name, world.network.chance(0.5));
+}
+
+async fn strike(world: Arc<World>) {
+    let network = &world.network;
+    let everyone: Vec<_> = world::everyone().collect();
+    let name = network.pick(&everyone);
+    let lasting = network.millis(if network.chance(0.5) { 0..1000 } else { 1000..6000 });
+    let process = world.process(name);
+    match network.below(5) {
+        0 | 1 => {
+            info!(name, ?lasting, "FAULT: crash");
+            process.crash();
+            sleep(lasting).await;
+            world.start(name, name != STORE && network.chance(0.5));
+        }
+        2 => {
+            info!(name, ?lasting, "FAULT: pause");
+            process.pause();
+            sleep(lasting).await;
+            process.resume();
+        }
+        3 => {
+            let (ours, theirs): (Vec<_>, Vec<_>) =
+                everyone.iter().partition(|n| **n == name || network.chance(0.2));
+            let both_ways = network.chance(0.7);
+            info!(?ours, both_ways, ?lasting, "FAULT: partition");
+            for (from, to) in ours.iter().flat_map(|from| theirs.iter().map(move |to| (from, to))) {
+                let [from, to] = [from, to].map(|name: &&str| world.process(name).addr.clone());
+                network.cut(&from, &to);
+                if both_ways {
+                    network.cut(&to, &from);
+                }
+            }
+            sleep(lasting).await;
+            network.mend();
+        }
+        _ => {
+            info!(?lasting, "FAULT: bad network");
+            network.set_trouble(network.pick(&[0.02, 0.2]));
+            sleep(lasting).await;
+            network.set_trouble(0.0);
+        }
+    }
+}
+
+/// Once faults have stopped, waits until everyone is back and every slice has had time to refill.
+pub async fn recover(world: &Arc<World>) {
+    info!("FAULT: none from here");
+    // Calls that were lost in the last fault take this long to time out.
+    sleep(Duration::from_secs(4)).await;
+    let all_back =
+        |ring: &Ring| ring.members.values().filter(|member| member.alive).count() == WORKERS.len();
+    world.settle(all_back).await;
+    if world.latest().ring.layout.workers.is_empty() {
+        // Those that were active came back as standbys.
+        world.change_ring(RingChange::Resize { workers: 2 }).await.unwrap().unwrap();
+        world.settle(|ring| !ring.layout.workers.is_empty()).await;
+    }
+    let refilled = world.latest().ring.refills.values().max().copied().unwrap_or_default();
+    sleep(refilled.since(world.network.now()).duration()).await;
+}
