@@ -14,7 +14,7 @@ pub enum StoreError {
     Unreachable(String),
     #[error("another process has become this shard's writer")]
     Fenced,
-    #[error("the store is damaged, or a later version of Hexhail wrote it: {0}")]
+    #[error("a record is damaged, or a later version of Hexhail wrote it: {0}")]
     Unreadable(String),
     /// The operator asked for something that cannot be done.
     #[error("{0}")]

@@ -5,17 +5,21 @@
 //! the simulation's memory; and only then answers. Whom to offer a trip to is the dispatcher's
 //! business, and what the cluster record means is the ring's.
 
+mod archive;
 mod books;
 mod config;
 mod error;
 mod ledger;
 mod record;
 mod rules;
+mod scratch_postgres;
 mod service;
 mod shard;
 mod store;
 
+pub use archive::{Contents, Counts, Report, backup, check, restore};
 pub use config::{Backend, ShardConfig, StoreConfig};
 pub use error::StoreError;
 pub use ledger::MemoryDisk;
+pub use scratch_postgres::ScratchPostgres;
 pub use store::Store;

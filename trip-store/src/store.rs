@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Backend, StoreConfig, StoreError,
+    archive::remote,
     config::{Placement, only_shard},
-    ledger::Embedded,
+    ledger,
     service::{self, Service},
     shard::{Role, Shard},
 };
@@ -27,14 +28,15 @@ impl Store {
     pub async fn start(node: Node, config: StoreConfig) -> Result<Self, StoreError> {
         let StoreConfig { advertise, backend, seed, check } = config;
         let placement = Placement::of(&backend)?;
-        let only = |ledger: Embedded| vec![Shard::new(only_shard(), Arc::new(ledger))];
-        let shards = match &backend {
-            Backend::Sled(dir) => only(Embedded::sled(dir).await?),
-            Backend::Memory(disk) => only(Embedded::Memory(disk.clone())),
-            Backend::Postgres(_) => {
-                return Err(StoreError::Refused("this version has only sled".into()));
-            }
+        let ledgers = ledger::open(&backend).await?;
+        // Only the first shard must be there, so that the loss of another stops no more than it.
+        ledgers[0].prepare().await?;
+        let names = match &backend {
+            Backend::Postgres(shards) => shards.iter().map(|shard| shard.name.clone()).collect(),
+            Backend::Sled(_) | Backend::Memory(_) => vec![only_shard()],
         };
+        let shards =
+            names.into_iter().zip(ledgers).map(|(name, at)| Shard::new(name, at)).collect();
         let service = Arc::new(Service { node: node.clone(), shards, placement });
         let store = Self { service, stop: CancellationToken::new(), failure: Default::default() };
         for index in 0..store.service.shards.len() {
@@ -58,6 +60,10 @@ impl Store {
 
         let mut handlers = Handlers::default();
         service::register(&store.service, &mut handlers);
+        if let Backend::Sled(dir) = &backend {
+            remote::serve(node.clone(), store.service.shards[0].ledger.clone(), &mut handlers);
+            ledger::announce(dir, &advertise)?;
+        }
         hexhail_ring::keeper::serve(
             node.clone(),
             store.service.clone(),

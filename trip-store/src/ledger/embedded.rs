@@ -8,13 +8,15 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use hexhail_protocol::{Timestamp, ring::Addr};
 use hexhail_ring::keeper::Term;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{Lease, Ledger, Pending, Query, Writes, shelf::Shelf, sled_table::SledTable};
+use super::{
+    Lease, Ledger, Pages, Pending, Query, Writes, puts, shelf::Shelf, sled_table::SledTable,
+};
 use crate::{
     StoreError,
     record::{Key, Record},
@@ -87,6 +89,19 @@ impl Embedded {
     }
 }
 
+/// Ends an export when its reader goes away.
+struct Export(Embedded, u64);
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        let export = self.1;
+        drop(self.0.run(move |shelf| {
+            shelf.thaw(export);
+            Ok(())
+        }));
+    }
+}
+
 impl Ledger for Embedded {
     fn acquire<'a>(&'a self, _: &'a Addr, now: Timestamp) -> Pending<'a, Lease> {
         self.run(move |shelf| shelf.acquire(now).map(Lease::Ours))
@@ -115,6 +130,29 @@ impl Ledger for Embedded {
                 Ok(())
             }),
         }
+    }
+
+    fn export(&self) -> Pending<'_, Pages> {
+        Box::pin(async {
+            let export = Export(self.clone(), self.run(Shelf::freeze).await?);
+            let pages = stream::try_unfold(export, |export| async {
+                let id = export.1;
+                let page = export.0.run(move |shelf| shelf.export(id)).await?;
+                Ok(page.map(|page| (page, export)))
+            });
+            Ok(pages.boxed())
+        })
+    }
+
+    fn import(&self, store: u64, mut pages: Pages) -> Pending<'_, Pending<'_, ()>> {
+        Box::pin(async move {
+            self.run(Shelf::clear_unstamped).await?;
+            while let Some(page) = pages.try_next().await? {
+                self.run(|shelf| shelf.write(puts(page))).await?;
+            }
+            let stamp = move |shelf: &mut Shelf| shelf.set_stamp(Term { store, fence: 1 });
+            Ok(Box::pin(async move { self.run(stamp).await }) as Pending<()>)
+        })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

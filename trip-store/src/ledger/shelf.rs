@@ -11,7 +11,7 @@ use hexhail_protocol::{
 };
 use hexhail_ring::keeper::Term;
 
-use super::{Query, Writes};
+use super::{Query, Writes, frozen::Frozen, not_empty};
 use crate::{
     StoreError,
     record::{FORMAT, Held, Key, KeyBytes, Kind, Record, Stamp, check_format, write_json},
@@ -25,6 +25,8 @@ const SETTLED: u8 = 2;
 const TRIPS_OF_RIDER: u8 = 3;
 const TRIPS_OF_DRIVER: u8 = 4;
 const TRIPS_OF_MARKET: u8 = 5;
+
+const DELETES_PER_BATCH: usize = 4096;
 
 pub type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 pub type Entry = (Vec<u8>, Vec<u8>);
@@ -61,11 +63,14 @@ impl Table for BTreeMap<Vec<u8>, Vec<u8>> {
 pub struct Shelf {
     table: Box<dyn Table>,
     term: Option<Term>,
+    /// The export under way.
+    frozen: Option<Frozen>,
+    exports: u64,
 }
 
 impl Shelf {
     pub fn new(table: impl Table + 'static) -> Self {
-        Self { table: Box::new(table), term: None }
+        Self { table: Box::new(table), term: None, frozen: None, exports: 0 }
     }
 
     fn stamp(&self) -> Result<Option<Stamp>, StoreError> {
@@ -74,13 +79,43 @@ impl Shelf {
         check_format(stamp.format).map(|()| Some(stamp))
     }
 
-    pub fn acquire(&mut self, now: Timestamp) -> Result<Term, StoreError> {
-        let (store, fence) =
-            self.stamp()?.map_or((now.ms() as u64, 1), |old| (old.store, old.fence + 1));
+    pub fn set_stamp(&mut self, Term { store, fence }: Term) -> Result<(), StoreError> {
         let mut json = Vec::new();
         write_json(&Stamp { format: FORMAT, store, fence }, &mut json);
-        self.table.apply(vec![(vec![STAMP], Some(json))])?;
-        Ok(*self.term.insert(Term { store, fence }))
+        self.table.apply(vec![(vec![STAMP], Some(json))])
+    }
+
+    /// A restore writes the stamp last, so records without one are half of a store.
+    fn stamp_of_whole(&self) -> Result<Option<Stamp>, StoreError> {
+        let stamp = self.stamp()?;
+        if stamp.is_none() && self.table.range(everything()).next().is_some() {
+            return Err(StoreError::Refused("a restore did not finish here: run it again".into()));
+        }
+        Ok(stamp)
+    }
+
+    /// Makes way for a restore, by deleting what one that did not finish has left.
+    pub fn clear_unstamped(&mut self) -> Result<(), StoreError> {
+        if self.stamp()?.is_some() {
+            return Err(not_empty());
+        }
+        loop {
+            let some = self.table.range(everything()).take(DELETES_PER_BATCH);
+            let batch: Batch = some.map(|entry| Ok((entry?.0, None))).collect::<Result<_, _>>()?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.table.apply(batch)?;
+        }
+    }
+
+    pub fn acquire(&mut self, now: Timestamp) -> Result<Term, StoreError> {
+        let term = match self.stamp_of_whole()? {
+            Some(Stamp { store, fence, .. }) => Term { store, fence: fence + 1 },
+            None => Term { store: now.ms() as u64, fence: 1 },
+        };
+        self.set_stamp(term)?;
+        Ok(*self.term.insert(term))
     }
 
     pub fn load(&self) -> Result<Vec<Record>, StoreError> {
@@ -121,9 +156,10 @@ impl Shelf {
     }
 
     pub fn commit(&mut self, term: Term, writes: Writes) -> Result<(), StoreError> {
-        if self.term != Some(term) {
-            return Err(StoreError::Fenced);
-        }
+        if self.term == Some(term) { self.write(writes) } else { Err(StoreError::Fenced) }
+    }
+
+    pub fn write(&mut self, writes: Writes) -> Result<(), StoreError> {
         let mut batch = Batch::with_capacity(writes.len() * 2);
         let mut json = Vec::new();
         for (key, record) in &writes {
@@ -146,8 +182,39 @@ impl Shelf {
                 batch.extend(listings(trip).map(|key| (key, Some(Vec::new()))));
             }
         }
+        if let Some(frozen) = &mut self.frozen
+            && !frozen.preserve(&*self.table, &batch)?
+        {
+            self.frozen = None;
+        }
         self.table.apply(batch)
     }
+
+    /// Starts an export of the records as they are now, ending any other, and names it.
+    pub fn freeze(&mut self) -> Result<u64, StoreError> {
+        self.stamp_of_whole()?;
+        self.frozen = Some(Frozen::new(vec![LIVE], vec![SETTLED + 1]));
+        self.exports += 1;
+        Ok(self.exports)
+    }
+
+    /// The export's next page, or `None` after its last.
+    pub fn export(&mut self, export: u64) -> Result<Option<Vec<Record>>, StoreError> {
+        let Some(frozen) = self.frozen.as_mut().filter(|_| export == self.exports) else {
+            let cause = "another backup or check began, or the store changed too much meanwhile";
+            return Err(StoreError::Refused(format!("reading the store was cut short: {cause}")));
+        };
+        let page = frozen.next_page(&*self.table)?;
+        page.map(|entries| entries.into_iter().map(decode).collect()).transpose()
+    }
+
+    pub fn thaw(&mut self, export: u64) {
+        self.frozen.take_if(|_| export == self.exports);
+    }
+}
+
+fn everything() -> Span {
+    (Unbounded, Excluded(vec![128]))
 }
 
 /// Every key that starts with `prefix`, which does not end in 255.

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use hexhail_protocol::ring::Addr;
 use sled::IVec;
 
 use super::shelf::{Batch, Entries, Span, Table};
@@ -25,6 +26,23 @@ const PIECE: u8 = 255;
 const IN_PIECES: u8 = 0;
 const CACHE_BYTES: u64 = 32 << 20;
 const RESERVE_BYTES: u64 = 16 << 20;
+
+/// The file that says where the store which has the folder open can be called.
+const ADDRESS: &str = "address";
+
+pub fn holds_sled(dir: &Path) -> bool {
+    dir.join("db").exists()
+}
+
+pub fn announce(dir: &Path, addr: &Addr) -> Result<(), StoreError> {
+    fs::write(dir.join(ADDRESS), addr.as_str()).map_err(|error| StoreError::disk(dir, error))
+}
+
+pub fn running_at(dir: &Path) -> Result<Addr, StoreError> {
+    let text = fs::read_to_string(dir.join(ADDRESS)).unwrap_or_default();
+    let cause = "is open in a store that is still starting, or in another tool: try again";
+    text.parse().map_err(|_| StoreError::Unreachable(format!("{} {cause}", dir.display())))
+}
 
 pub struct SledTable {
     dir: PathBuf,
@@ -45,6 +63,8 @@ impl SledTable {
             TryLockError::Error(error) => disk(error),
         })?;
 
+        File::create(dir.join(ADDRESS)).map_err(disk)?;
+        // Emptying it gives sled room to recover in.
         let reserve = File::create(dir.join("reserve")).map_err(disk)?;
         let db = open_sled(dir).map_err(|error| StoreError::disk(dir, error))?;
         let flags = rustix::fs::FallocateFlags::empty();

@@ -12,6 +12,7 @@ macro_rules! key {
     ($($field:ident: $type:ty),+; $held:ident; |$this:pat_param| $market:expr) => {
         #[allow(unused_parens, reason = "a key of one field is no tuple")]
         type Id = ($($type),+);
+        const KEY: &'static [&'static str] = &[$(stringify!($field)),+];
         const HELD: Held = Held::$held;
 
         fn id(&self) -> Self::Id {

@@ -30,6 +30,8 @@ pub enum Held {
 pub trait Stored: Serialize + DeserializeOwned + Clone {
     /// A tuple, if the key has several columns.
     type Id: Ord + Clone + KeyBytes + Serialize;
+    /// The fields that make up [`Self::Id`].
+    const KEY: &'static [&'static str];
     const HELD: Held;
 
     fn id(&self) -> Self::Id;
@@ -90,6 +92,10 @@ macro_rules! kinds {
                 match self { $(Self::$variant => stringify!($table),)* }
             }
 
+            pub fn key_columns(self) -> &'static [&'static str] {
+                match self { $(Self::$variant => <$type>::KEY,)* }
+            }
+
             pub fn held(self) -> Held {
                 match self { $(Self::$variant => <$type>::HELD,)* }
             }
@@ -114,6 +120,10 @@ macro_rules! kinds {
         }
 
         impl Record {
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$variant(_) => Kind::$variant,)* }
+            }
+
             pub fn key(&self) -> Key {
                 match self { $(Self::$variant(record) => Key::$variant(record.id()),)* }
             }
@@ -176,6 +186,13 @@ kinds! {
     9 rider_profiles: RiderProfile(RiderProfile),
     10 driver_profiles: DriverProfile(DriverProfile),
     11 checkpoints: Checkpoint(Checkpoint),
+}
+
+impl Kind {
+    pub fn named(table: &str) -> Result<Self, StoreError> {
+        let kind = Self::ALL.iter().copied().find(|kind| kind.table() == table);
+        kind.ok_or_else(|| StoreError::unreadable(format!("{table:?} is no kind of record")))
+    }
 }
 
 /// A shard's identity, which is no record: a restore does not bring it back.

@@ -150,6 +150,7 @@ impl Shard {
             let lease = timeout(ACQUIRE_PATIENCE, self.ledger.acquire(addr, node.now()));
             let Some(lease) = stop.run_until_cancelled(lease).await else { break };
             let writer = match lease.unwrap_or_else(|_| Err(silent())) {
+                Ok(Lease::Theirs(writer)) => Ok(writer),
                 Ok(Lease::Ours(term)) => {
                     reported = None;
                     self.write(node, term, asked, stop).await.map(|()| None)
