@@ -1,7 +1,7 @@
 //! The ids that riders see in place of drivers' own.
 //!
-//! An alias is the market and the padded id under AES-SIV, bound to one rider and one window of
-//! time. So it is steady enough to animate a map, links no car across riders or windows, and any
+//! An alias is the trip count, the market and the padded id under AES-SIV, bound to one rider and one window of
+//! time. So it is steady enough to animate a map, links no car across riders, windows or trips, and any
 //! gateway can reverse it.
 
 use aes_siv::{KeyInit, siv::Aes128Siv};
@@ -38,12 +38,12 @@ pub struct Aliases<'a> {
 }
 
 impl Aliases<'_> {
-    pub fn of(&mut self, market: &Name, id: &DriverId) -> String {
+    pub fn of(&mut self, market: &Name, id: &DriverId, trips: u32) -> String {
         let (market, id) = (market.as_str().as_bytes(), id.as_str().as_bytes());
         let padded = if id.len() <= SHORT_ID_BYTES { SHORT_ID_BYTES } else { ID_BYTES_MAX };
         // Neither a name nor an id has a NUL in it.
-        let mut plain = [market, b"\0", id].concat();
-        plain.resize(market.len() + 1 + padded, 0);
+        let mut plain = [&trips.to_le_bytes(), market, b"\0", id].concat();
+        plain.resize(plain.len() - id.len() + padded, 0);
         let sealed = self.cipher.encrypt([self.rider.as_str().as_bytes(), &self.window], &plain);
         BASE64_URL_SAFE_NO_PAD.encode(sealed.expect("SIV takes up to 126 headers"))
     }
@@ -55,18 +55,25 @@ mod tests {
     use crate::caller::tests::NOW;
 
     fn alias(rider: &str, id: &str, after_ms: i64) -> String {
+        after_trips(rider, id, after_ms, 0)
+    }
+
+    fn after_trips(rider: &str, id: &str, after_ms: i64, trips: u32) -> String {
         AliasKey::derive(&[7; 32])
             .for_rider(&rider.parse().unwrap(), Timestamp::from_ms(NOW + after_ms))
-            .of(&Name::known("default"), &id.parse().unwrap())
+            .of(&Name::known("default"), &id.parse().unwrap(), trips)
     }
 
     #[test]
-    fn an_alias_holds_for_one_rider_and_one_window() {
+    fn an_alias_holds_for_one_rider_one_window_and_no_trip() {
         let first = alias("ann", "car", 0);
         assert_eq!(first, alias("ann", "car", WINDOW_MS - 1));
-        for other in
-            [alias("bob", "car", 0), alias("ann", "van", 0), alias("ann", "car", WINDOW_MS)]
-        {
+        for other in [
+            alias("bob", "car", 0),
+            alias("ann", "van", 0),
+            alias("ann", "car", WINDOW_MS),
+            after_trips("ann", "car", 0, 1),
+        ] {
             let shared = first.bytes().zip(other.bytes()).filter(|(a, b)| a == b).count();
             assert!(shared < 10, "{first} {other}");
         }

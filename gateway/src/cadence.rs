@@ -7,9 +7,14 @@ const PARKED_WITHIN_M: f64 = 25.0;
 /// Longer than most red lights.
 const PARKED_AFTER: Span = Span::from_secs(60);
 
-pub fn interval_ms(edition: &Edition, product: ProductCode, parked: bool) -> u32 {
+/// A trip outweighs being parked.
+pub fn interval_ms(edition: &Edition, product: ProductCode, on_trip: bool, parked: bool) -> u32 {
     let location = &edition.settings.location;
-    let wanted = if parked { location.parked_cadence } else { location.cadence };
+    let wanted = match (on_trip, parked) {
+        (true, _) => location.trip_cadence,
+        (false, true) => location.parked_cadence,
+        (false, false) => location.cadence,
+    };
     // One ping may be lost and the next late, and the driver still stays fresh.
     wanted.min(edition.stale_after(product) / 3).ms() as u32
 }
@@ -45,8 +50,10 @@ mod tests {
     #[test]
     fn the_cadence_leaves_room_for_a_lost_ping() {
         let mut edition = edition();
-        let both =
-            |edition: &Edition| [false, true].map(|p| interval_ms(edition, ProductCode(0), p));
+        let both = |edition: &Edition| {
+            [false, true].map(|p| interval_ms(edition, ProductCode(0), false, p))
+        };
+        assert_eq!(interval_ms(&edition, ProductCode(0), true, true), 2000);
         assert_eq!(both(&edition), [4000, 8000]);
         edition.settings.products[0].stale_after = Some(Span::from_secs(6));
         assert_eq!(both(&edition), [2000, 2000]);

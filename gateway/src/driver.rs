@@ -3,6 +3,7 @@
 use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     driver::{DriverStatus, FixStatus, RefusalStatus},
+    marketplace::{ClaimStage, ClaimState, DriverClaim},
     ping::{Duty, Sighting, Verdict},
     settings::Edition,
 };
@@ -11,6 +12,7 @@ pub fn status(
     id: DriverId,
     market: Name,
     (owner, sighting): (Name, Option<Sighting>),
+    DriverClaim { trips, claim }: DriverClaim,
     edition: &Edition,
     now: Timestamp,
 ) -> DriverStatus {
@@ -28,9 +30,11 @@ pub fn status(
     let last_refusal = sighting
         .and_then(|sighting| sighting.last_refusal)
         .map(|(reason, at)| RefusalStatus { reason, at, age_ms: now.since(at).ms() });
-    let listed = duty == Some(Duty::Available) && last_fix.as_ref().is_some_and(|fix| fix.fresh);
-    let summary = summary(&market, duty, last_fix.as_ref(), last_refusal);
-    DriverStatus { summary, id, market, owner, listed, duty, last_fix, last_refusal }
+    let listed = claim.is_none()
+        && duty == Some(Duty::Available)
+        && last_fix.as_ref().is_some_and(|fix| fix.fresh);
+    let summary = summary(&market, duty, last_fix.as_ref(), last_refusal, claim.as_ref());
+    DriverStatus { summary, id, market, owner, listed, duty, last_fix, last_refusal, claim, trips }
 }
 
 fn summary(
@@ -38,9 +42,15 @@ fn summary(
     duty: Option<Duty>,
     fix: Option<&FixStatus>,
     refusal: Option<RefusalStatus>,
+    claim: Option<&ClaimState>,
 ) -> String {
     let rounded = |ms: u64| Span::from_secs(ms / 1000);
     let state = match (duty, fix) {
+        _ if let Some(ClaimState { stage, trip_id, .. }) = claim => match stage {
+            ClaimStage::Leased => format!("Not showing: about to be offered {trip_id}"),
+            ClaimStage::Offered => format!("Not showing: has an open offer of {trip_id}"),
+            ClaimStage::OnTrip => format!("Not showing: on {trip_id}"),
+        },
         (None, _) => format!("Not showing: no recent ping has arrived in market {market}"),
         (Some(Duty::Offline), _) => "Not showing: the driver is offline".into(),
         (_, None) => "Not showing: no recent fix has been accepted".into(),
@@ -86,7 +96,14 @@ mod tests {
 
     fn explain(sighting: Option<Sighting>) -> (bool, String) {
         let (id, market, owner) = ("a".parse().unwrap(), Name::known("rome"), Name::known("w1"));
-        let status = status(id, market, (owner, sighting), &edition(), now());
+        let status = status(
+            id,
+            market,
+            (owner, sighting),
+            DriverClaim { trips: 0, claim: None },
+            &edition(),
+            now(),
+        );
         (status.listed, status.summary)
     }
 

@@ -1,13 +1,15 @@
 //! The gateway: tokens, and the public HTTP, WebSocket and QUIC interfaces.
 //!
-//! It checks what callers send and hands it to the ring's router. It keeps no driver state, so any
-//! gateway serves any caller. Each call is written once, in `pings` and `nearby`; `http` and
-//! `stream` only translate to and from their wires.
+//! It checks what callers send and hands it to the ring's router. It keeps nothing of its own, so
+//! any gateway serves any caller: the `board` is a copy of the store's offers and trips, for pushing
+//! them. A call that several interfaces have is written once, in `pings` and `nearby`.
 
 mod alias;
+mod board;
 mod cadence;
 mod caller;
 mod driver;
+mod gauges;
 mod http;
 mod json;
 mod metrics;
@@ -18,6 +20,7 @@ mod server;
 mod shared;
 mod stream;
 mod tokens;
+mod trips;
 
 pub use server::{Gateway, GatewayConfig, PublicTls, StartError};
 pub use tokens::Tokens;

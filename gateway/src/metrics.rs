@@ -26,6 +26,7 @@ pub struct Metrics {
     pub http_connections: Gauge,
     pub websockets: Gauge,
     pub quic_connections: Gauge,
+    pub event_streams: Gauge,
 }
 
 impl Metrics {
@@ -49,8 +50,9 @@ impl Metrics {
         registry.register("nearby", "Nearby queries, by outcome", family);
 
         let family = Family::<Label, Gauge>::default();
-        let [http_connections, websockets, quic_connections] =
-            ["http", "websocket", "quic"].map(|via| family.get_or_create_owned(&[("via", via)]));
+        let [http_connections, websockets, quic_connections, event_streams] =
+            ["http", "websocket", "quic", "events"]
+                .map(|via| family.get_or_create_owned(&[("via", via)]));
         registry.register("connections", "Open connections, by interface", family);
 
         Self {
@@ -62,6 +64,7 @@ impl Metrics {
             http_connections,
             websockets,
             quic_connections,
+            event_streams,
         }
     }
 
@@ -88,10 +91,12 @@ impl Metrics {
         self.query_seconds.observe(took.as_secs_f64());
     }
 
-    /// In the OpenMetrics text format.
-    pub fn render(&self) -> String {
+    /// These and `others`, in the OpenMetrics text format.
+    pub fn render(&self, others: &Registry) -> String {
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).expect("a string takes any length");
+        text::encode_registry(&mut page, &self.registry)
+            .and_then(|()| text::encode(&mut page, others))
+            .expect("a string takes any length");
         page
     }
 }
@@ -100,7 +105,7 @@ impl Metrics {
 pub struct Seat(Gauge);
 
 impl Seat {
-    /// For each of HTTP, WebSocket and QUIC.
+    /// For each of HTTP, WebSocket, QUIC and event streams.
     const TAKEN_MAX: i64 = 100_000;
 
     /// `None` when the interface is full.
@@ -127,7 +132,7 @@ mod tests {
             metrics.judged(&vec![verdict; place + 1], Duration::ZERO);
             let line =
                 format!("hexhail_gateway_pings_total{{verdict=\"{verdict}\"}} {}", place + 1);
-            assert!(metrics.render().contains(&line), "{line}");
+            assert!(metrics.render(&Registry::default()).contains(&line), "{line}");
         }
     }
 

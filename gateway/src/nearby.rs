@@ -15,7 +15,7 @@ use hexhail_protocol::{
     settings::{BadSetting, Edition, within},
 };
 
-use crate::{alias::Aliases, caller::Caller, shared::Shared};
+use crate::{alias::Aliases, caller::Caller, rate::Rate, shared::Shared};
 
 pub const ROLES: &[Role] = &[Role::Rider, Role::Fleet, Role::Ops];
 
@@ -75,7 +75,7 @@ fn present(
         };
         answer.drivers.push(NearbyDriver {
             id: match &mut aliases {
-                Some(aliases) => aliases.of(market, &hit.id).into(),
+                Some(aliases) => aliases.of(market, &hit.id, hit.trips).into(),
                 None => hit.id.as_str().into(),
             },
             lat: hit.point.lat(),
@@ -103,7 +103,11 @@ impl Shared {
         for (place, query) in queries.iter().enumerate() {
             let admitted = check(query, caller, &edition, &atlas).and_then(|(market, search)| {
                 if is_rider {
-                    self.rider_rates.lock().take(&caller.sub, &edition.settings.nearby, now)?;
+                    self.rider_rates.lock().take(
+                        &caller.sub,
+                        Rate::nearby(&edition.settings.nearby),
+                        now,
+                    )?;
                 }
                 let (places, searches) = by_market.entry(market).or_default();
                 places.push(place);

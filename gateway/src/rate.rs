@@ -8,6 +8,24 @@ use hexhail_protocol::{Code, Problem, Span, Timestamp, id::Subject, settings};
 const RIDERS_MAX: usize = 200_000;
 const SWEEP_EVERY: Span = Span::from_secs(1);
 
+#[derive(Clone, Copy)]
+pub struct Rate {
+    per_s: f64,
+    burst: u32,
+    /// What a refusal adds.
+    note: &'static str,
+}
+
+impl Rate {
+    /// Far above any person's pace. The store keeps each quote, and one rider must not fill it.
+    pub const QUOTES: Self = Self { per_s: 100.0, burst: 1000, note: "for quotes" };
+
+    pub fn nearby(rules: &settings::Nearby) -> Self {
+        let note = "nearby.rider_per_s, nearby.rider_burst";
+        Self { per_s: rules.rider_per_s, burst: rules.rider_burst, note }
+    }
+}
+
 /// A token bucket for each rider. A full bucket is the same as none, so it is forgotten.
 #[derive(Default)]
 pub struct RiderRates {
@@ -21,33 +39,27 @@ struct Bucket {
 }
 
 impl Bucket {
-    fn spent_by(&self, now: Timestamp, rules: &settings::Nearby) -> f64 {
-        (self.spent - now.since(self.at).secs() * rules.rider_per_s).max(0.0)
+    fn spent_by(&self, now: Timestamp, rate: Rate) -> f64 {
+        (self.spent - now.since(self.at).secs() * rate.per_s).max(0.0)
     }
 }
 
 impl RiderRates {
-    pub fn take(
-        &mut self,
-        rider: &Subject,
-        rules: &settings::Nearby,
-        now: Timestamp,
-    ) -> Result<(), Problem> {
+    pub fn take(&mut self, rider: &Subject, rate: Rate, now: Timestamp) -> Result<(), Problem> {
         // Either way round, since the clock may be set back.
         if now.ms().abs_diff(self.swept_at.ms()) >= SWEEP_EVERY.ms() {
-            self.buckets.retain(|_, bucket| bucket.spent_by(now, rules) > 0.0);
+            self.buckets.retain(|_, bucket| bucket.spent_by(now, rate) > 0.0);
             self.swept_at = now;
         }
         if self.buckets.len() >= RIDERS_MAX && !self.buckets.contains_key(rider) {
             return Err(Code::Overloaded.because("too many riders are asking this gateway"));
         }
         let bucket = self.buckets.entry(rider.clone()).or_insert(Bucket { spent: 0.0, at: now });
-        *bucket = Bucket { spent: bucket.spent_by(now, rules), at: now };
-        if bucket.spent + 1.0 > f64::from(rules.rider_burst) {
-            let settings::Nearby { rider_per_s, rider_burst, .. } = rules;
+        *bucket = Bucket { spent: bucket.spent_by(now, rate), at: now };
+        if bucket.spent + 1.0 > f64::from(rate.burst) {
+            let Rate { per_s, burst, note } = rate;
             return Err(Code::RateLimited.because(format!(
-                "a rider may ask {rider_per_s} times a second, in bursts of {rider_burst} \
-                 (nearby.rider_per_s, nearby.rider_burst)"
+                "a rider may ask {per_s} times a second, in bursts of {burst} ({note})"
             )));
         }
         bucket.spent += 1.0;
@@ -62,7 +74,9 @@ mod tests {
 
     fn take(rates: &mut RiderRates, rider: &str, after_ms: u64) -> Result<(), Code> {
         let (rules, now) = (settings::Nearby::default(), now() + Span::from_ms(after_ms));
-        rates.take(&rider.parse().unwrap(), &rules, now).map_err(|problem| problem.code)
+        rates
+            .take(&rider.parse().unwrap(), Rate::nearby(&rules), now)
+            .map_err(|problem| problem.code)
     }
 
     #[test]

@@ -13,7 +13,7 @@ use hexhail_protocol::{
 use hexhail_ring::Router;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{http, shared::Shared, stream, tokens::KEY_BYTES_MIN};
+use crate::{board, http, shared::Shared, stream, tokens::KEY_BYTES_MIN};
 
 /// For streams to end, and then as long again for HTTP calls.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -79,6 +79,7 @@ impl Gateway {
         let shared = Shared::new(router, &config.token_key, config.quic_endpoint(quic_addr));
         let shared = Arc::new(shared);
         shared.spawn(stream::follow_cluster(Arc::clone(&shared)));
+        shared.spawn(board::follow_store(Arc::clone(&shared)));
         shared.spawn(stream::quic::accept(Arc::clone(&shared), quic.clone()));
         let http = http::Server::start(&shared, listener, http_tls);
         Ok(Self { shared, http, quic, http_addr, quic_addr })

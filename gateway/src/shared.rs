@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Tokens, alias::AliasKey, metrics::Metrics, rate::RiderRates, stream::Switchboard};
+use crate::{
+    Tokens, alias::AliasKey, board::Board, metrics::Metrics, rate::RiderRates, stream::Switchboard,
+};
 
 /// The bytes of large HTTP bodies that may be half read at once.
 const UPLOAD_BYTES_MAX: usize = 256 << 20;
@@ -19,6 +21,8 @@ pub struct Shared {
     pub tokens: Tokens,
     pub alias_key: AliasKey,
     pub rider_rates: Mutex<RiderRates>,
+    pub quote_rates: Mutex<RiderRates>,
+    pub board: Arc<Board>,
     pub switchboard: Switchboard,
     pub metrics: Metrics,
     pub quic: QuicEndpoint,
@@ -40,6 +44,8 @@ impl Shared {
             tokens: Tokens::new(token_key),
             alias_key: AliasKey::derive(token_key),
             rider_rates: Mutex::default(),
+            quote_rates: Mutex::default(),
+            board: Arc::default(),
             switchboard: Switchboard::default(),
             metrics: Metrics::new(),
             quic,

@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{
     DriverId, Name, Timestamp,
+    marketplace::ClaimState,
     ping::{Duty, Verdict},
 };
 
@@ -22,6 +23,10 @@ pub struct DriverStatus {
     pub duty: Option<Duty>,
     pub last_fix: Option<FixStatus>,
     pub last_refusal: Option<RefusalStatus>,
+    /// The offer or trip that keeps the driver out of nearby.
+    pub claim: Option<ClaimState>,
+    /// Trips that have ended with this driver.
+    pub trips: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -15,6 +15,7 @@ pub mod nearby;
 pub mod ping;
 pub mod problem;
 pub mod public;
+pub mod ride;
 pub mod ring;
 pub mod settings;
 pub mod store;

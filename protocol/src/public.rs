@@ -11,6 +11,7 @@ use crate::{
     Problem,
     nearby::{Nearby, NearbyAnswer},
     ping::{FleetPing, FleetReceipt, Ping, Verdict},
+    ride::{OfferEnd, OfferView, TripBrief},
 };
 
 pub const ALPN: &[u8] = b"hexhail/1";
@@ -62,6 +63,12 @@ pub enum Down {
     Reconnect {},
     /// Why the stream is about to end, or why a message was not understood.
     Error(Problem),
+    /// The driver's open offer.
+    Offer(OfferView),
+    /// The offer ended, and not by being accepted.
+    OfferGone(OfferEnd),
+    /// The driver's trip began, changed or ended.
+    Trip(TripBrief),
 }
 
 /// A call on a QUIC stream of its own. Append only: the position is the binary form.

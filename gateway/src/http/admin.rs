@@ -10,6 +10,7 @@ use hexhail_protocol::{
     admin::{ClusterConfig, ClusterUsage, Owner, RingPlan, RingRequest, RingStatus},
     auth::{IssuedToken, TokenRequest},
     driver::DriverStatus,
+    marketplace::ReadClaim,
     settings::Edition,
 };
 use serde::Deserialize;
@@ -55,13 +56,13 @@ async fn issue_token(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct MarketParams {
+pub struct MarketParams {
     /// The first market, unless given.
     market: Option<String>,
 }
 
 impl MarketParams {
-    fn resolve(&self, edition: &Edition) -> Result<Name, Problem> {
+    pub fn resolve(&self, edition: &Edition) -> Result<Name, Problem> {
         let name = optional("market", self.market.as_deref())?;
         Ok(caller::market(&edition.settings, name.as_ref())?.name.clone())
     }
@@ -81,8 +82,9 @@ async fn show_driver(
     let Path(id) = id.map_err(|why| Code::Invalid.because(format!("id: {why}")))?;
     let edition = shared.edition()?;
     let market = market.resolve(&edition)?;
-    let known = shared.router.sighting(&market, &id).await?;
-    Ok(Json(driver::status(id, market, known, &edition, shared.now())))
+    let read = ReadClaim { market: market.clone(), driver: id.clone() };
+    let (known, claim) = tokio::join!(shared.router.sighting(&market, &id), shared.owner(&read));
+    Ok(Json(driver::status(id, market, known?, claim?, &edition, shared.now())))
 }
 
 /// Show the ring

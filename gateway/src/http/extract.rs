@@ -6,7 +6,7 @@
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use axum::{
-    extract::{FromRequest, FromRequestParts, Query, Request},
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{header, request::Parts},
 };
 use futures_util::StreamExt;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use utoipa::IntoParams;
 
 use super::{Answer, refusal::Refusal};
-use crate::{caller::Caller, nearby, shared::Shared};
+use crate::{caller::Caller, nearby, shared::Shared, trips};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bodies up to this size are not charged to the shared budget, so uploads cannot starve pings.
@@ -43,6 +43,9 @@ roles! {
     Driver = &[Role::Driver];
     Fleet = &[Role::Fleet];
     Ops = &[Role::Ops];
+    Party = trips::ROLES;
+    Rider = &[Role::Rider];
+    Traveller = &[Role::Rider, Role::Driver];
     Searcher = nearby::ROLES;
 }
 
@@ -99,6 +102,19 @@ impl<T: DeserializeOwned> FromRequestParts<Arc<Shared>> for Params<T> {
             Code::Invalid.because(std::error::Error::source(&rejection).unwrap_or(&rejection))
         })?;
         Ok(Self(params))
+    }
+}
+
+/// The path's id, of a kind that Hexhail makes. Any other text names nothing.
+pub struct Id<T>(pub T);
+
+impl<T: std::str::FromStr<Err: std::fmt::Display>> FromRequestParts<Arc<Shared>> for Id<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
+        let text = Path::<String>::from_request_parts(parts, shared).await;
+        let id = text.map(|text| text.0).unwrap_or_default().parse();
+        Ok(Self(id.map_err(|cause| Code::NotFound.because(format!("id: {cause}")))?))
     }
 }
 

@@ -2,10 +2,15 @@
 
 mod admin;
 mod extract;
+mod follow;
 mod listener;
+mod marketplace;
+mod offers;
 mod positions;
+mod profile;
 mod refusal;
 mod service;
+mod trips;
 
 use std::sync::Arc;
 
@@ -29,7 +34,7 @@ type Answer<T> = Result<T, Refusal>;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Hexhail", description = "Live positions and the nearest cars."),
+    info(title = "Hexhail", description = "Live positions, the nearest cars, and trips."),
     components(schemas(ProblemDocument))
 )]
 struct Outline;
@@ -38,7 +43,12 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
     let (routes, document) = Routes::with_openapi(Outline::openapi())
         .merge(service::routes())
         .merge(positions::routes())
+        .merge(trips::routes())
+        .merge(follow::routes())
+        .merge(offers::routes())
+        .merge(profile::routes())
         .merge(admin::routes())
+        .merge(marketplace::routes())
         .split_for_parts();
     (routes, with_common_parts(json!(document)))
 }

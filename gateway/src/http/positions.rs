@@ -63,7 +63,7 @@ struct FleetEntry {
 )]
 async fn report_driver(shared: State, driver: Auth<Driver>, Text(body): Text) -> Answer<Response> {
     let (edition, driver) = (shared.edition()?, driver.0);
-    let (_, vehicle) = driver.vehicle(&edition)?;
+    let (market, vehicle) = driver.vehicle(&edition)?;
     let is_buffered = json::is_array(&body);
     let entries = if is_buffered { json::entries(&body)? } else { vec![body.as_str()] };
     if entries.is_empty() {
@@ -80,9 +80,10 @@ async fn report_driver(shared: State, driver: Auth<Driver>, Text(body): Text) ->
         Verdict::Unavailable => Err(Code::Unavailable.because(cause(verdict))),
         _ => Ok(()),
     };
+    let on_trip = shared.board.is_on_trip(&market.name, driver.sub.clone().into());
     let headers = [
         (VERDICT, HeaderValue::from_static(verdict.as_str())),
-        (NEXT_PING_MS, cadence::interval_ms(&edition, vehicle.product, false).into()),
+        (NEXT_PING_MS, cadence::interval_ms(&edition, vehicle.product, on_trip, false).into()),
     ];
     Ok((headers, outcome.map(|()| StatusCode::NO_CONTENT).map_err(Refusal)).into_response())
 }

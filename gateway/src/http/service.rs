@@ -49,7 +49,7 @@ async fn readiness(shared: State) -> Answer<&'static str> {
     Ok("ready\n")
 }
 
-/// This gateway's Prometheus metrics
+/// This gateway's and the dispatchers' Prometheus metrics
 #[utoipa::path(
     get, path = "/metrics", tag = "service",
     responses((
@@ -58,7 +58,7 @@ async fn readiness(shared: State) -> Answer<&'static str> {
     ))
 )]
 async fn metrics(shared: State, _: Auth<Ops>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.metrics.render())
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.metrics.render(&shared.dispatch_gauges().await))
 }
 
 /// Find this gateway's QUIC interface

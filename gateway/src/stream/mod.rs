@@ -1,8 +1,9 @@
 //! Connections that stay open: one session logic, on a WebSocket or on QUIC.
 
+mod news;
 pub mod quic;
 mod session;
 mod switchboard;
 pub mod websocket;
 
-pub use switchboard::{Switchboard, follow_cluster};
+pub use switchboard::{Notice, Switchboard, follow_cluster};

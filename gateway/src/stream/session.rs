@@ -13,10 +13,14 @@ use hexhail_protocol::{
     public::{Down, Up},
     settings::Edition,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 
-use super::switchboard::Notice;
+use super::{news, switchboard::Notice};
 use crate::{
+    board::{Attendance, Work},
     cadence::{self, Motion},
     caller::Caller,
     pings::driver_reports,
@@ -50,8 +54,9 @@ pub trait Wire {
 
 /// Serves `caller` until the connection ends, their token expires or the gateway stops.
 pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
-    let (motion, waiting) = Default::default();
-    let mut session = Session { shared, caller, wire, motion, cadence_ms: None, waiting };
+    let (motion, waiting, desk, told) = Default::default();
+    let mut session =
+        Session { shared, caller, wire, motion, cadence_ms: None, waiting, desk, told };
     let mut judging = pin!(Fuse::terminated());
 
     let serve = async {
@@ -60,6 +65,7 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
         if shared.stopping.is_cancelled() {
             return session.end_with(Down::Reconnect {}).await;
         }
+        session.attend(&inbox.address);
         session.greet().await?;
         let mut timer = pin!(sleep(session.next_check()));
         loop {
@@ -103,6 +109,10 @@ struct Session<'a, W> {
     /// As the driver was last told.
     cadence_ms: Option<u32>,
     waiting: VecDeque<Reports>,
+    /// Only a driver has one.
+    desk: Option<Attendance<'a>>,
+    /// The offer and trip that the driver knows of.
+    told: Work,
 }
 
 impl<W: Wire> Session<'_, W> {
@@ -116,7 +126,31 @@ impl<W: Wire> Session<'_, W> {
 
     async fn greet(&mut self) -> Result<(), Closed> {
         self.send(Down::Welcome {}).await?;
-        self.update_cadence().await
+        self.update_cadence().await?;
+        self.update_work().await
+    }
+
+    fn attend(&mut self, inbox: &mpsc::Sender<Notice>) {
+        if self.caller.role == Role::Driver
+            && let Ok(edition) = self.shared.edition()
+            && let Ok(market) = self.caller.market(&edition.settings)
+        {
+            let driver = (market.name.clone(), self.caller.sub.clone().into());
+            let desk = self.desk.insert(self.shared.board.attend(driver, inbox.clone()));
+            self.told = news::old(&desk.work());
+        }
+    }
+
+    async fn update_work(&mut self) -> Result<(), Closed> {
+        let work = self.desk.as_ref().map(Attendance::work).unwrap_or_default();
+        let told = std::mem::replace(&mut self.told, work);
+        for message in news::between(&told, &self.told, self.shared.now()) {
+            self.send(message).await?;
+        }
+        if told.trip_under_way().is_some() != self.told.trip_under_way().is_some() {
+            self.update_cadence().await?;
+        }
+        Ok(())
     }
 
     fn next_check(&self) -> Duration {
@@ -132,10 +166,13 @@ impl<W: Wire> Session<'_, W> {
 
     async fn on_notice(&mut self, notice: Notice) -> Result<(), Closed> {
         match notice {
-            Notice::Send(message) => self.send(message).await,
-            Notice::SettingsChanged => self.update_cadence().await,
-            Notice::Stopping => self.end_with(Down::Reconnect {}).await,
+            Notice::Send(message) => self.send(message).await?,
+            Notice::SettingsChanged => self.update_cadence().await?,
+            Notice::WorkChanged => {}
+            Notice::Stopping => self.end_with(Down::Reconnect {}).await?,
         }
+        // After any notice, since a full inbox drops the one that says so.
+        self.update_work().await
     }
 
     async fn on_verdicts(&mut self, verdicts: Vec<Verdict>) -> Result<(), Closed> {
@@ -200,7 +237,8 @@ impl<W: Wire> Session<'_, W> {
         }
         let wanted = self.shared.edition().and_then(|edition| {
             let (_, vehicle) = self.caller.vehicle(&edition)?;
-            Ok(cadence::interval_ms(&edition, vehicle.product, self.motion.is_parked()))
+            let on_trip = self.told.trip_under_way().is_some();
+            Ok(cadence::interval_ms(&edition, vehicle.product, on_trip, self.motion.is_parked()))
         });
         match wanted {
             Ok(interval_ms) if self.cadence_ms.replace(interval_ms) == Some(interval_ms) => Ok(()),

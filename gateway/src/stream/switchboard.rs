@@ -21,6 +21,8 @@ pub enum Notice {
     /// For the client.
     Send(Down),
     SettingsChanged,
+    /// The driver's offer or trip, on the board.
+    WorkChanged,
     Stopping,
 }
 
@@ -36,16 +38,18 @@ pub struct Switchboard(DashMap<(Role, Subject), Vec<Line>>);
 /// A session's end of its line. Dropping it takes the session off the switchboard.
 pub struct Inbox<'a> {
     pub notices: mpsc::Receiver<Notice>,
+    pub address: mpsc::Sender<Notice>,
     board: &'a Switchboard,
     key: (Role, Subject),
 }
 
 impl Switchboard {
     pub fn connect(&self, caller: &Caller) -> Inbox<'_> {
-        let (inbox, notices) = mpsc::channel(INBOX_MAX);
+        let (address, notices) = mpsc::channel(INBOX_MAX);
+        let inbox = address.clone();
         let key = (caller.role, caller.sub.clone());
         self.0.entry(key.clone()).or_default().push(Line { market: caller.market.clone(), inbox });
-        Inbox { notices, board: self, key }
+        Inbox { notices, address, board: self, key }
     }
 
     pub fn dismiss_all(&self) {

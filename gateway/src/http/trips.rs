@@ -1,0 +1,258 @@
+//! A trip, from its quote to its end.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    http::{HeaderMap, StatusCode},
+};
+use futures_util::future::{join_all, try_join_all};
+use hexhail_protocol::{
+    Code, Problem,
+    marketplace::MakeQuote,
+    ride::{
+        CancelRequest, DropoffRequest, QuoteRequest, QuoteView, TripList, TripRequest, TripView,
+    },
+    settings::{TAGS_MAX, within},
+    trip::{
+        Actor, Cancel, ChangeDropoff, Confirm, GetTrip, GroupByShard, IdempotencyKey, ListTrips,
+        QuoteId, Step, TakeStep, Trip, TripId, Watch,
+    },
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::{
+    Answer, Routes, State,
+    extract::{Auth, Driver, Id, Params, Party, Rider, Text, optional},
+};
+use crate::{
+    caller::{self, Caller},
+    json,
+    rate::Rate,
+    shared::Shared,
+};
+
+const TRIPS_PER_PAGE: u32 = 100;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(quote))
+        .routes(routes!(confirm, list))
+        .routes(routes!(show))
+        .routes(routes!(arriving))
+        .routes(routes!(arrived))
+        .routes(routes!(start))
+        .routes(routes!(complete))
+        .routes(routes!(cancel))
+        .routes(routes!(change_dropoff))
+}
+
+/// Price a ride
+#[utoipa::path(
+    post, path = "/v1/quotes", tag = "trips", request_body = QuoteRequest,
+    responses((status = 201, description = "A price that may be confirmed once.", body = QuoteView))
+)]
+async fn quote(
+    shared: State,
+    Auth(rider, _): Auth<Rider>,
+    Text(body): Text,
+) -> Answer<(StatusCode, Json<QuoteView>)> {
+    let QuoteRequest { pickup, dropoff, product, tags } = json::parse(&body)?;
+    let ((edition, atlas), now, tags) =
+        (shared.atlas().await?, shared.now(), tags.unwrap_or_default());
+    within("the number of tags", tags.len(), 0..=TAGS_MAX)
+        .map_err(|bad| Code::Invalid.because(bad))?;
+    let market_of = |field, point| {
+        let outside = || format!("{field}: the point is outside every market");
+        atlas.market_at(point).ok_or_else(|| Code::OutsideServiceArea.because(outside()))
+    };
+    let market = edition.settings.markets[market_of("pickup", pickup)?].name.clone();
+    market_of("dropoff", dropoff)?;
+    shared.quote_rates.lock().take(&rider.sub, Rate::QUOTES, now)?;
+    let id = QuoteId::new(market, now + edition.settings.quote.ttl, rand::random());
+    let call = MakeQuote { id, rider: rider.sub.into(), pickup, dropoff, product, tags };
+    Ok((StatusCode::CREATED, Json(shared.owner(&call).await?.as_ref().into())))
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<IdempotencyKey, Problem> {
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Code::BadRequest.because(format!("Idempotency-Key: {cause}"))
+    };
+    let key = headers.get("idempotency-key");
+    let key =
+        key.ok_or_else(|| refuse(&"send a new one for each trip, and the same on a retry"))?;
+    str::from_utf8(key.as_bytes()).map_err(|bad| refuse(&bad))?.parse().map_err(|bad| refuse(&bad))
+}
+
+/// Confirm a quote
+#[utoipa::path(
+    post, path = "/v1/trips", tag = "trips", request_body = TripRequest,
+    params(("Idempotency-Key" = String, Header, description = "The same on every retry.")),
+    responses((status = 201, description = "The trip, also on a retry.", body = TripView))
+)]
+async fn confirm(
+    shared: State,
+    Auth(rider, _): Auth<Rider>,
+    headers: HeaderMap,
+    Text(body): Text,
+) -> Answer<(StatusCode, Json<TripView>)> {
+    let (key, edition) = (idempotency_key(&headers)?, shared.edition()?);
+    let TripRequest { quote_id: quote, payment_method } = json::parse(&body)?;
+    let actor = shared.actor_on(&rider, "quote", quote.market())?;
+    let dispatch = &edition.settings.dispatch;
+    let call = Confirm {
+        trip: TripId::new(quote.market().clone(), shared.now(), rand::random()),
+        rider: rider.sub.into(),
+        key,
+        quote,
+        payment_method,
+        patience: dispatch.into(),
+        queue_max: dispatch.max_queue,
+    };
+    Ok((StatusCode::CREATED, shown(&shared, shared.store(&call).await, &actor).await?))
+}
+
+pub async fn shown(
+    shared: &Shared,
+    trip: Result<Arc<Trip>, Problem>,
+    actor: &Actor,
+) -> Answer<Json<TripView>> {
+    Ok(Json(shared.view(&*trip?, actor).await))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ListParams {
+    /// Only trips that have not ended, or only those that have.
+    #[param(value_type = Option<bool>)]
+    active: Option<String>,
+    /// Every market, unless given. A driver has only their own.
+    market: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+/// List the caller's trips, or for ops everyone's
+#[utoipa::path(
+    get, path = "/v1/trips", tag = "trips", params(ListParams),
+    responses((status = 200, description = "Newest first.", body = TripList))
+)]
+async fn list(
+    shared: State,
+    Auth(caller, _): Auth<Party>,
+    Params(params): Params<ListParams>,
+) -> Answer<Json<TripList>> {
+    let (actor, settings) = (caller.actor()?, &shared.edition()?.settings);
+    let active = optional("active", params.active.map(|text| text.to_lowercase()).as_deref())?;
+    let before = optional::<TripId>("cursor", params.cursor.as_deref())?;
+    let limit = params.limit.unwrap_or(TRIPS_PER_PAGE);
+    let watches = match (optional("market", params.market.as_deref())?, &actor) {
+        (Some(name), _) => {
+            let market = &caller::market(settings, Some(&name))?.name;
+            caller.reach("market", market, settings)?;
+            vec![Watch::Market(name)]
+        }
+        (None, Actor::Driver(_)) => vec![Watch::Market(caller.market(settings)?.name.clone())],
+        (None, _) => {
+            let markets = settings.markets.iter().map(|market| market.name.clone());
+            let groups = shared.store(&GroupByShard(markets.collect())).await?.into_iter();
+            groups.filter_map(|group| group.into_iter().next()).map(Watch::ShardOf).collect()
+        }
+    };
+    let calls = watches.into_iter().map(|watch| ListTrips {
+        watch,
+        actor: actor.clone(),
+        active,
+        before: before.clone(),
+        limit,
+    });
+    let calls: Vec<_> = calls.collect();
+    let pages = try_join_all(calls.iter().map(|call| shared.store(call))).await?;
+    let any_more = pages.iter().any(|page| page.next.is_some());
+    let mut trips: Vec<_> = pages.into_iter().flat_map(|page| page.trips).collect();
+    let more = any_more || trips.len() > limit as usize;
+    trips.sort_by(|a, b| b.id.cmp(&a.id));
+    trips.truncate(limit as usize);
+    let next_cursor = trips.last().filter(|_| more).map(|trip| trip.id.to_string());
+    let trips = join_all(trips.iter().map(|trip| shared.view(trip, &actor))).await;
+    Ok(Json(TripList { trips, next_cursor }))
+}
+
+/// Show a trip
+#[utoipa::path(
+    get, path = "/v1/trips/{id}", tag = "trips", params(("id" = String, Path)),
+    responses((status = 200, description = "The trip.", body = TripView))
+)]
+async fn show(shared: State, caller: Auth<Party>, Id(trip): Id<TripId>) -> Answer<Json<TripView>> {
+    let call = GetTrip { actor: shared.actor_on(&caller.0, "trip", trip.market())?, trip };
+    shown(&shared, shared.store(&call).await, &call.actor).await
+}
+
+async fn take(
+    shared: &Shared,
+    caller: &Caller,
+    trip: TripId,
+    step: Step,
+) -> Answer<Json<TripView>> {
+    let call = TakeStep { actor: shared.actor_on(caller, "trip", trip.market())?, trip, step };
+    shown(shared, shared.store(&call).await, &call.actor).await
+}
+
+macro_rules! steps {
+    ($($name:ident $path:literal $summary:literal: $step:ident by $roles:ty;)*) => {$(
+        #[utoipa::path(
+            post, path = $path, tag = "trips", summary = $summary, params(("id" = String, Path)),
+            responses((status = 200, description = "The trip, also on a retry.", body = TripView))
+        )]
+        async fn $name(shared: State, who: Auth<$roles>, id: Id<TripId>) -> Answer<Json<TripView>> {
+            take(&shared, &who.0, id.0, Step::$step).await
+        }
+    )*};
+}
+
+steps! {
+    arriving "/v1/trips/{id}/arriving" "Set off for the pickup": Arriving by Driver;
+    arrived "/v1/trips/{id}/arrived" "Reach the pickup": Arrived by Driver;
+    start "/v1/trips/{id}/start" "Start the ride": Start by Driver;
+    complete "/v1/trips/{id}/complete" "End the ride": Complete by Party;
+}
+
+/// Cancel a trip, or as its driver leave it
+#[utoipa::path(
+    post, path = "/v1/trips/{id}/cancel", tag = "trips", params(("id" = String, Path)),
+    request_body = Option<CancelRequest>,
+    responses((status = 200, description = "The trip, also on a retry.", body = TripView))
+)]
+async fn cancel(
+    shared: State,
+    caller: Auth<Party>,
+    Id(trip): Id<TripId>,
+    Text(body): Text,
+) -> Answer<Json<TripView>> {
+    let CancelRequest { reason } =
+        if body.trim().is_empty() { CancelRequest::default() } else { json::parse(&body)? };
+    let call = Cancel { actor: shared.actor_on(&caller.0, "trip", trip.market())?, trip, reason };
+    shown(&shared, shared.store(&call).await, &call.actor).await
+}
+
+/// Change a trip's drop-off
+#[utoipa::path(
+    post, path = "/v1/trips/{id}/dropoff", tag = "trips", params(("id" = String, Path)),
+    request_body = DropoffRequest,
+    responses((status = 200, description = "The trip, at its new price.", body = TripView))
+)]
+async fn change_dropoff(
+    shared: State,
+    Auth(rider, _): Auth<Rider>,
+    Id(trip): Id<TripId>,
+    Text(body): Text,
+) -> Answer<Json<TripView>> {
+    let DropoffRequest { quote_id: quote } = json::parse(&body)?;
+    let actor = shared.actor_on(&rider, "trip", trip.market())?;
+    let call = ChangeDropoff { trip, rider: rider.sub.into(), quote };
+    shown(&shared, shared.store(&call).await, &actor).await
+}
