@@ -2,9 +2,11 @@
 //! cluster only as its users do, through the SDK.
 
 pub mod city;
+pub mod cluster;
 pub mod demo;
 pub mod fleet;
 pub mod session;
+pub mod table;
 
 use std::path::PathBuf;
 

@@ -1,0 +1,266 @@
+//! A cluster of real processes on loopback, in a temporary folder. Dropping it stops them all.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use hexhail_client::Client;
+use hexhail_protocol::admin::{RingChange, RingPlan, RingRequest, RingStatus, WorkerState};
+use rustix::process::Pid;
+pub use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
+
+/// For anything that a healthy cluster does in a moment, on a machine that may be very busy.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_EVERY: Duration = Duration::from_millis(20);
+const LOG_LINES_SHOWN: usize = 10;
+
+/// The processes are named `store`, `w1`, `w2`, ... and `g1`, `g2`, ...
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub workers: usize,
+    /// Further workers, which wait to be added.
+    pub standby: usize,
+    pub gateways: usize,
+    /// Each as `key=value`.
+    pub settings: Vec<String>,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { workers: 3, standby: 0, gateways: 1, settings: Vec::new() }
+    }
+}
+
+pub struct Cluster {
+    exe: PathBuf,
+    settings: Vec<String>,
+    store: String,
+    urls: Vec<String>,
+    token: String,
+    // Before `dir`, so that they are gone before their folder is.
+    processes: BTreeMap<String, Process>,
+    dir: TempDir,
+}
+
+struct Process {
+    args: Vec<String>,
+    child: Child,
+    /// It was told to end, so its end is no failure.
+    doomed: bool,
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A loopback address whose TCP and UDP ports were both free a moment ago. It lies below the range
+/// that the system hands out, so that no outgoing connection takes it meanwhile.
+pub fn free_addr() -> Result<SocketAddr> {
+    let addr = || SocketAddr::from((Ipv4Addr::LOCALHOST, rand::random_range(10_000..32_000)));
+    let is_free =
+        |addr: &SocketAddr| TcpListener::bind(addr).is_ok() && UdpSocket::bind(addr).is_ok();
+    std::iter::repeat_with(addr).take(1000).find(is_free).context("no loopback port is free")
+}
+
+impl Cluster {
+    /// Runs the `hexhail` binary at `exe`, and returns once every gateway sees the whole ring.
+    pub async fn start(exe: &Path, shape: &Shape) -> Result<Self> {
+        ensure!(shape.workers > 0 && shape.gateways > 0, "a cluster needs a worker and a gateway");
+        let mut cluster = Self {
+            exe: exe.to_owned(),
+            settings: shape.settings.clone(),
+            store: free_addr()?.to_string(),
+            urls: Vec::new(),
+            token: String::new(),
+            processes: BTreeMap::new(),
+            dir: tempfile::Builder::new().prefix("hexhail-").tempdir()?,
+        };
+        cluster.run(&["init"])?;
+        cluster.token = cluster.run(&["token", "--role", "ops", "--sub", "bench"])?;
+        let store = cluster.store.clone();
+        cluster.spawn("store", &["trip-store", "--listen", &store])?;
+        for n in 1..=shape.workers + shape.standby {
+            cluster.start_worker(&format!("w{n}"), n > shape.workers)?;
+        }
+        for n in 1..=shape.gateways {
+            let addr = free_addr()?.to_string();
+            let args = ["gateway", "--http", &addr, "--quic", &addr, "--store", &store];
+            cluster.spawn(&format!("g{n}"), &args)?;
+            cluster.urls.push(format!("http://{addr}"));
+        }
+        let whole = |ring: &RingStatus| {
+            let count = |state| ring.workers.iter().filter(|worker| worker.state == state).count();
+            (count(WorkerState::Active), count(WorkerState::Standby))
+                == (shape.workers, shape.standby)
+        };
+        for url in cluster.urls.clone() {
+            let gateway = Client::new(&url, &cluster.token)?;
+            cluster.settled_at(&gateway, whole).await?;
+            cluster
+                .until("a gateway to be ready", async || gateway.is_ready().await.then_some(()))
+                .await?;
+        }
+        Ok(cluster)
+    }
+
+    /// An operator who knows every gateway.
+    pub fn client(&self) -> Result<Client> {
+        let first = Client::builder(&self.urls[0], &self.token).quic_sockets(4);
+        Ok(self.urls[1..].iter().fold(first, |client, url| client.gateway(url)).build()?)
+    }
+
+    pub fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// The binary with this cluster's folder and settings, and none of the caller's `HEXHAIL_*`.
+    pub fn command(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Command {
+        let mut command = Command::new(&self.exe);
+        command.args(args).arg("--dir").arg(self.dir()).stdin(Stdio::null());
+        command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"HEXHAIL_") {
+                command.env_remove(name);
+            }
+        }
+        command
+    }
+
+    fn run(&self, args: &[&str]) -> Result<String> {
+        let output = self.command(args).output();
+        let output = output.with_context(|| format!("cannot run {}", self.exe.display()))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{}` failed: {}", args[0], complaint.trim());
+        Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+    }
+
+    /// Starts a process under `name`, and kills any that had the name.
+    pub fn spawn(&mut self, name: &str, args: &[&str]) -> Result<()> {
+        self.processes.remove(name);
+        let log = File::options().create(true).append(true).open(self.log_path(name))?;
+        let child = self.command(args).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let args = args.iter().map(|arg| (*arg).to_owned()).collect();
+        self.processes.insert(name.to_owned(), Process { args, child, doomed: false });
+        Ok(())
+    }
+
+    /// Starts a worker on a new port.
+    pub fn start_worker(&mut self, name: &str, standby: bool) -> Result<()> {
+        let (listen, store) = (free_addr()?.to_string(), self.store.clone());
+        let mut args = vec!["worker", "--name", name, "--listen", &listen, "--store", &store];
+        args.extend(standby.then_some("--standby"));
+        self.spawn(name, &args)
+    }
+
+    /// Starts a process again on its old address, killing it first if it still runs.
+    pub fn restart(&mut self, name: &str) -> Result<()> {
+        let args = self.process(name)?.args.clone();
+        self.spawn(name, &args.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    pub fn signal(&mut self, name: &str, signal: Signal) -> Result<()> {
+        let process = self.process(name)?;
+        // The id of a process that has been waited for may be someone else's by now.
+        ensure!(process.child.try_wait()?.is_none(), "{name} has already ended");
+        process.doomed |= ![Signal::STOP, Signal::CONT].contains(&signal);
+        Ok(rustix::process::kill_process(Pid::from_child(&process.child), signal)?)
+    }
+
+    /// Sends SIGTERM, and waits for a clean end.
+    pub async fn terminate(&mut self, name: &str) -> Result<()> {
+        self.signal(name, Signal::TERM)?;
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            if let Some(status) = self.process(name)?.child.try_wait()? {
+                ensure!(status.success(), "{name} ended with {status}:\n{}", self.log_tail(name));
+                return Ok(());
+            }
+            sleep(POLL_EVERY).await;
+        }
+        bail!("{name} still runs {PATIENCE:?} after SIGTERM:\n{}", self.log_tail(name))
+    }
+
+    /// Makes a change to the ring, and waits until it is done.
+    pub async fn change_ring(&mut self, change: RingChange) -> Result<RingPlan> {
+        let plan = self.client()?.change_ring(&RingRequest { change, dry_run: false }).await?;
+        self.settled(|ring| ring.revision >= plan.revision).await?;
+        Ok(plan)
+    }
+
+    /// Waits for a settled ring that is `wanted`.
+    pub async fn settled(&mut self, wanted: impl Fn(&RingStatus) -> bool) -> Result<RingStatus> {
+        self.settled_at(&self.client()?, wanted).await
+    }
+
+    async fn settled_at(
+        &mut self,
+        gateway: &Client,
+        wanted: impl Fn(&RingStatus) -> bool,
+    ) -> Result<RingStatus> {
+        let wanted = &wanted;
+        let ring = || async move {
+            gateway.ring_status().await.ok().filter(|ring| ring.settled && wanted(ring))
+        };
+        self.until("the ring to settle", ring).await
+    }
+
+    /// Polls until `found` gives something. Fails at once if a process ends unasked.
+    pub async fn until<T, F: Future<Output = Option<T>>>(
+        &mut self,
+        what: &str,
+        found: impl Fn() -> F,
+    ) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.check_alive()?;
+            if let Some(found) = found().await {
+                return Ok(found);
+            }
+            ensure!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
+            sleep(POLL_EVERY).await;
+        }
+    }
+
+    /// Fails, with the end of its log, if a process has ended unasked.
+    pub fn check_alive(&mut self) -> Result<()> {
+        let mut spared = self.processes.iter_mut().filter(|(_, process)| !process.doomed);
+        match spared.find_map(|(name, it)| Some((name.clone(), it.child.try_wait().ok()??))) {
+            Some((name, status)) => bail!("{name} ended with {status}:\n{}", self.log_tail(&name)),
+            None => Ok(()),
+        }
+    }
+
+    /// All that the processes of this name have printed.
+    pub fn log(&self, name: &str) -> String {
+        std::fs::read_to_string(self.log_path(name)).unwrap_or_default()
+    }
+
+    fn log_tail(&self, name: &str) -> String {
+        let log = self.log(name);
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+    }
+
+    fn log_path(&self, name: &str) -> PathBuf {
+        self.dir().join(format!("{name}.log"))
+    }
+
+    fn process(&mut self, name: &str) -> Result<&mut Process> {
+        self.processes.get_mut(name).with_context(|| format!("no process is named {name}"))
+    }
+}
