@@ -124,6 +124,10 @@ impl Cluster {
         &self.urls
     }
 
+    pub fn store(&self) -> &str {
+        &self.store
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

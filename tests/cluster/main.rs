@@ -1,0 +1,9 @@
+//! Positions and the ring, through the binary and its public interfaces.
+
+mod bad_input;
+mod commands;
+mod positions;
+mod ring;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
