@@ -6,11 +6,11 @@ pub mod cluster;
 pub mod demo;
 pub mod fleet;
 pub mod session;
-pub mod table;
 
 use std::path::PathBuf;
 
 use hexhail_client::Client;
+pub use hexhail_protocol::table;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {}

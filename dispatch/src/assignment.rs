@@ -10,37 +10,59 @@ pub struct Assignment {
     cars: usize,
     /// Request `r` has the edges from `starts[r]` up to `starts[r + 1]`.
     starts: Vec<usize>,
+    /// Each with its cost less that of leaving the request unmatched, which therefore costs zero.
     edges: Vec<(u32, i64)>,
-    unmatched: Vec<i64>,
 }
 
 impl Assignment {
     pub fn new(cars: usize) -> Self {
-        Self { cars, starts: vec![0], edges: Vec::new(), unmatched: Vec::new() }
+        Self { cars, starts: vec![0], edges: Vec::new() }
     }
 
     /// Adds a request: the cost of leaving it unmatched, and of each car that could take it.
     pub fn push(&mut self, unmatched: i64, candidates: impl IntoIterator<Item = (u32, i64)>) {
-        self.edges.extend(candidates.into_iter().filter(|&(_, cost)| cost <= unmatched));
+        let edges = candidates.into_iter().map(|(car, cost)| (car, cost - unmatched));
+        self.edges.extend(edges.filter(|&(_, cost)| cost < 0));
         self.starts.push(self.edges.len());
-        self.unmatched.push(unmatched);
     }
 
-    fn edges(&self, request: usize) -> &[(u32, i64)] {
-        &self.edges[self.starts[request]..self.starts[request + 1]]
+    fn requests(&self) -> u32 {
+        self.starts.len() as u32 - 1
+    }
+
+    fn edges(&self, request: u32) -> &[(u32, i64)] {
+        &self.edges[self.starts[request as usize]..self.starts[request as usize + 1]]
+    }
+
+    /// Every edge, as its cost, request and car.
+    fn pairs(&self) -> impl Iterator<Item = (i64, u32, u32)> {
+        (0..self.requests()).flat_map(|request| {
+            self.edges(request).iter().map(move |&(car, cost)| (cost, request, car))
+        })
+    }
+
+    /// The same problem with requests and cars in each other's place.
+    fn turned(&self) -> Self {
+        let mut starts = vec![0; self.cars + 1];
+        self.edges.iter().for_each(|&(car, _)| starts[car as usize + 1] += 1);
+        (0..self.cars).for_each(|car| starts[car + 1] += starts[car]);
+        let (mut next, mut edges) = (starts.clone(), self.edges.clone());
+        self.pairs().for_each(|(cost, request, car)| {
+            edges[next[car as usize]] = (request, cost);
+            next[car as usize] += 1;
+        });
+        Self { cars: self.requests() as usize, starts, edges }
     }
 
     /// Each request's car, taking the pair that saves most first.
     pub fn greedy(&self) -> Vec<Option<u32>> {
-        let pairs = self.unmatched.iter().enumerate().flat_map(|(request, unmatched)| {
-            self.edges(request).iter().map(move |&(car, cost)| (cost - unmatched, request, car))
-        });
-        let mut pairs: Vec<_> = pairs.collect();
+        let mut pairs: Vec<_> = self.pairs().collect();
         pairs.sort_unstable();
-        let (mut chosen, mut taken) = (vec![None; self.unmatched.len()], vec![false; self.cars]);
+        let (mut chosen, mut taken) =
+            (vec![None; self.requests() as usize], vec![false; self.cars]);
         for (_, request, car) in pairs {
-            if chosen[request].is_none() && !taken[car as usize] {
-                (chosen[request], taken[car as usize]) = (Some(car), true);
+            if chosen[request as usize].is_none() && !taken[car as usize] {
+                (chosen[request as usize], taken[car as usize]) = (Some(car), true);
             }
         }
         chosen
@@ -48,104 +70,130 @@ impl Assignment {
 
     /// Each request's car, at the least total cost.
     pub fn solve(&self) -> Vec<Option<u32>> {
-        let car = Car { price: 0, distance: i64::MAX };
-        let mut solver = Solver {
-            problem: self,
-            cars: vec![car; self.cars],
-            holder: vec![NONE; self.cars],
-            reached_by: vec![(NONE, 0); self.cars],
-            held: vec![(NONE, 0); self.unmatched.len()],
-            heap: BinaryHeap::new(),
-            touched: Vec::new(),
+        // Searches are short while the other side has some to spare, so the smaller side searches.
+        let chosen: Vec<_> = if self.cars < self.requests() as usize {
+            Solver::run(&self.turned()).seats.iter().map(|seat| seat.holder).collect()
+        } else {
+            Solver::run(self).held
         };
-        (0..self.unmatched.len() as u32).for_each(|request| solver.add(request));
-        solver.held.iter().map(|&(car, _)| (car != NONE).then_some(car)).collect()
+        chosen.into_iter().map(|car| (car != NONE).then_some(car)).collect()
     }
 }
 
+/// The request that holds a car, or through which a search reached it, and that edge's cost.
 #[derive(Clone, Copy)]
-struct Car {
-    /// The dual variable. Every request holds the car for which its cost plus price is least, and
-    /// a car that nobody holds is priced at zero: together these prove the matching optimal.
-    price: i64,
-    distance: i64,
+struct Seat {
+    holder: u32,
+    cost: i64,
 }
+
+const EMPTY: Seat = Seat { holder: NONE, cost: 0 };
+const UNREACHED: i64 = i64::MAX / 2;
 
 /// Shortest augmenting paths, adding one request at a time.
 struct Solver<'a> {
     problem: &'a Assignment,
-    cars: Vec<Car>,
-    holder: Vec<u32>,
-    /// The request through which the search reached each car, and that edge's cost.
-    reached_by: Vec<(u32, i64)>,
-    /// Each request's car, and that edge's cost.
-    held: Vec<(u32, i64)>,
-    heap: BinaryHeap<Reverse<(i64, u32)>>,
+    /// The dual variables. Every request holds the car for which its cost plus price is least, and
+    /// a car that nobody holds is priced at zero: together these prove the matching optimal.
+    prices: Vec<i64>,
+    /// The cost of the best path to each car, before its price.
+    paths: Vec<i64>,
+    seats: Vec<Seat>,
+    reached_by: Vec<Seat>,
+    held: Vec<u32>,
+    /// Distance above and car below, which compares faster than a pair.
+    heap: BinaryHeap<Reverse<i128>>,
     touched: Vec<u32>,
+    improving: Vec<(u32, i64)>,
 }
 
-impl Solver<'_> {
+impl<'a> Solver<'a> {
+    fn run(problem: &'a Assignment) -> Self {
+        let mut solver = Self {
+            problem,
+            prices: vec![0; problem.cars],
+            paths: vec![UNREACHED; problem.cars],
+            seats: vec![EMPTY; problem.cars],
+            reached_by: vec![EMPTY; problem.cars],
+            held: vec![NONE; problem.requests() as usize],
+            heap: BinaryHeap::new(),
+            touched: Vec::new(),
+            improving: Vec::new(),
+        };
+        (0..problem.requests()).for_each(|request| solver.add(request));
+        solver
+    }
+
     fn add(&mut self, newcomer: u32) {
         // A path ends where a request takes a car that nobody holds, or takes none.
-        let (mut best, mut end) = (i64::MAX, (newcomer, (NONE, 0)));
+        let (mut best, mut end) = (0, (NONE, Seat { holder: newcomer, cost: 0 }));
         let mut next = Some((newcomer, 0));
-        while let Some((request, base)) = next {
-            let giving_up = base + self.problem.unmatched[request as usize];
-            if giving_up < best {
-                (best, end) = (giving_up, (request, (NONE, 0)));
+        while let Some((holder, base)) = next {
+            if base < best {
+                (best, end) = (base, (NONE, Seat { holder, cost: 0 }));
             }
-            for &(index, cost) in self.problem.edges(request as usize) {
-                let car = &mut self.cars[index as usize];
-                let distance = base + cost + car.price;
-                if distance >= best.min(car.distance) {
+            for at in 0..self.sift(holder, base) {
+                let (car, cost) = self.improving[at];
+                let distance = base + cost + self.prices[car as usize];
+                if distance >= best || base + cost >= self.paths[car as usize] {
                     continue;
                 }
-                if self.holder[index as usize] == NONE {
-                    (best, end) = (distance, (request, (index, cost)));
+                if self.seats[car as usize].holder == NONE {
+                    (best, end) = (distance, (car, Seat { holder, cost }));
                     continue;
                 }
-                if car.distance == i64::MAX {
-                    self.touched.push(index);
+                if std::mem::replace(&mut self.paths[car as usize], base + cost) == UNREACHED {
+                    self.touched.push(car);
                 }
-                car.distance = distance;
-                self.reached_by[index as usize] = (request, cost);
-                self.heap.push(Reverse((distance, index)));
+                self.reached_by[car as usize] = Seat { holder, cost };
+                self.heap.push(Reverse(i128::from(distance) << 32 | i128::from(car)));
             }
             next = self.next_holder(best);
         }
         self.heap.clear();
-        for index in self.touched.drain(..) {
-            let car = &mut self.cars[index as usize];
-            car.price += (best - car.distance).max(0);
-            car.distance = i64::MAX;
+        for car in self.touched.drain(..) {
+            let path = std::mem::replace(&mut self.paths[car as usize], UNREACHED);
+            self.prices[car as usize] = self.prices[car as usize].max(best - path);
         }
         self.shift(end);
+    }
+
+    /// Gathers the request's edges that shorten a path, and counts them. Which do is too hard to
+    /// predict for a branch.
+    fn sift(&mut self, request: u32, base: i64) -> usize {
+        let edges = self.problem.edges(request);
+        self.improving.resize(edges.len(), (NONE, 0));
+        edges.iter().fold(0, |count, &(car, cost)| {
+            self.improving[count] = (car, cost);
+            count + usize::from(base + cost < self.paths[car as usize])
+        })
     }
 
     /// The holder of the nearest car that is nearer than `best`, and the path's cost without it.
     fn next_holder(&mut self, best: i64) -> Option<(u32, i64)> {
         loop {
-            let Reverse((distance, index)) = self.heap.pop().filter(|top| top.0.0 < best)?;
-            let car = self.cars[index as usize];
-            if distance == car.distance {
-                let holder = self.holder[index as usize];
-                return Some((holder, distance - car.price - self.held[holder as usize].1));
+            let Reverse(key) = self.heap.pop()?;
+            let (distance, car) = ((key >> 32) as i64, key as u32 as usize);
+            if distance >= best {
+                return None;
+            }
+            if distance == self.paths[car] + self.prices[car] {
+                return Some((self.seats[car].holder, self.paths[car] - self.seats[car].cost));
             }
         }
     }
 
     /// Walks the path back from its end, passing each car that is let go to whoever reached it.
-    fn shift(&mut self, (mut request, mut taken): (u32, (u32, i64))) {
+    fn shift(&mut self, (mut car, mut seat): (u32, Seat)) {
         loop {
-            if taken.0 != NONE {
-                self.holder[taken.0 as usize] = request;
+            if car != NONE {
+                self.seats[car as usize] = seat;
             }
-            let (released, _) = std::mem::replace(&mut self.held[request as usize], taken);
-            if released == NONE {
+            car = std::mem::replace(&mut self.held[seat.holder as usize], car);
+            if car == NONE {
                 return;
             }
-            let (taker, cost) = self.reached_by[released as usize];
-            (request, taken) = (taker, (released, cost));
+            seat = self.reached_by[car as usize];
         }
     }
 }
@@ -160,14 +208,14 @@ mod tests {
     /// Also checks that every choice is a candidate, and that no car is chosen twice.
     fn total(problem: &Assignment, chosen: &[Option<u32>]) -> i64 {
         let mut taken = std::collections::BTreeSet::new();
-        let cost = |(request, car): (usize, &Option<u32>)| match *car {
-            None => problem.unmatched[request],
+        let cost = |(request, car): (u32, &Option<u32>)| match *car {
+            None => 0,
             Some(car) => {
                 assert!(taken.insert(car));
                 problem.edges(request).iter().find(|edge| edge.0 == car).unwrap().1
             }
         };
-        chosen.iter().enumerate().map(cost).sum()
+        (0..).zip(chosen).map(cost).sum()
     }
 
     #[test]
@@ -190,7 +238,8 @@ mod tests {
                 dense[(request, cars + request)] = rng.random_range(-range..5 * range);
                 problem.push(dense[(request, cars + request)], edges);
             }
-            let least = kuhn_munkres_min(&dense).0;
+            let least = kuhn_munkres_min(&dense).0
+                - (0..requests).map(|r| dense[(r, cars + r)]).sum::<i64>();
             assert_eq!(total(&problem, &problem.solve()), least, "seed {seed}");
             assert!(total(&problem, &problem.greedy()) >= least, "seed {seed}");
         }

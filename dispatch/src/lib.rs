@@ -53,7 +53,7 @@ use hexhail_protocol::settings::{BadSetting, Settings};
 pub use self::{
     matching::{BusyCar, Decision, Found, Gauges, Matcher, Request, Round, Shortlist, Unserved},
     surge::{Surge, SurgeCheckpoint, Survey},
-    travel::{BadRoads, Estimate, Leg, Mode, PickupLookup, Roads, RouteLookup, Router},
+    travel::{Estimate, Leg, Mode, PickupLookup, RouteLookup, Router},
     zones::{Crossing, Occupancy, ZoneEvent, Zones},
 };
 

@@ -20,6 +20,7 @@ pub mod ring;
 pub mod settings;
 pub mod store;
 pub mod surge;
+pub mod table;
 pub mod time;
 pub mod trip;
 pub mod worker;

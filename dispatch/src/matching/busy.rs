@@ -12,6 +12,8 @@ use crate::in_space;
 
 /// A car that is later than this is no longer expected at any moment.
 const OVERDUE_MAX: Span = Span::from_secs(60);
+/// How many busy cars a round weighs for each trip.
+const COMING_MAX: usize = 4;
 /// The forecast weighs only this many cars for a trip, of those in reach that come free first.
 const FORECAST_CARS_MAX: usize = 256;
 
@@ -31,6 +33,7 @@ struct Placed {
     vehicle: Vehicle,
     near: [f64; 3],
     dropoff: [f64; 3],
+    dropoff_point: Point,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +64,7 @@ impl BusyCars {
         self.remove(&driver);
         let (near, dropoff) = (in_space(car.near), in_space(car.dropoff));
         self.free_at.insert(driver.clone(), car.free_at);
-        let placed = Placed { vehicle: car.vehicle, near, dropoff };
+        let placed = Placed { vehicle: car.vehicle, near, dropoff, dropoff_point: car.dropoff };
         self.soonest_first.insert((car.free_at, driver), placed);
     }
 
@@ -81,19 +84,15 @@ impl BusyCars {
         cars.any(|((_, driver), car)| car.is_within(pickup, radius_m) && car.suits(driver, request))
     }
 
-    /// Whether a car should end its trip within `radius_m` of the pickup, between now and `until`.
-    pub fn frees_near(
-        &self,
-        request: &Request,
-        radius_m: f64,
-        now: Timestamp,
-        until: Timestamp,
-    ) -> bool {
-        let pickup = in_space(request.pickup);
-        let due = self.soonest_first.iter().skip_while(|((at, _), _)| *at < now - OVERDUE_MAX);
-        due.take_while(|((at, _), _)| *at < until).any(|((_, driver), car)| {
-            squared_m(car.dropoff, pickup) <= radius_m * radius_m && car.suits(driver, request)
-        })
+    /// The cars that should end their trips within `horizon`.
+    pub fn due(&self, now: Timestamp, horizon: Span) -> Due<'_> {
+        let cars = self.soonest_first.iter().take_while(|((at, _), _)| *at < now + horizon);
+        let cars = cars.filter(|((at, _), _)| now.since(*at) < OVERDUE_MAX);
+        // A late car is expected to take as long again.
+        let cars = cars.map(|((at, driver), car)| {
+            (car.dropoff, Coming { driver, car, free_in: at.since(now) + now.since(*at) })
+        });
+        Due(cars.collect())
     }
 
     pub fn forecast<'a>(
@@ -106,6 +105,46 @@ impl BusyCars {
             ((at.since(now), index), (driver, car, car.dropoff))
         });
         Forecast { cars: cars.collect(), routing, radius_m }
+    }
+}
+
+/// A busy car that is about to come free.
+#[derive(Clone, Copy)]
+pub struct Coming<'a> {
+    pub driver: &'a DriverId,
+    pub free_in: Span,
+    car: &'a Placed,
+}
+
+impl Coming<'_> {
+    pub fn dropoff(&self) -> Point {
+        self.car.dropoff_point
+    }
+}
+
+pub struct Due<'a>(Vec<([f64; 3], Coming<'a>)>);
+
+impl<'a> Due<'a> {
+    /// Those that come free in time and within a drive of `near`, the first to the pickup first.
+    pub fn best_for(
+        &self,
+        request: &Request,
+        time_left: Span,
+        near: Span,
+        routing: &Routing,
+    ) -> Vec<Coming<'a>> {
+        let pickup = in_space(request.pickup);
+        let radius_m = 1000.0 * near.secs() / routing.rough_time(1000.0).secs();
+        let cars = self.0.iter().filter(|(dropoff, coming)| {
+            squared_m(*dropoff, pickup) <= radius_m * radius_m
+                && coming.free_in < time_left
+                && coming.car.suits(coming.driver, request)
+        });
+        let mut cars: Vec<_> = cars.collect();
+        cars.sort_by_cached_key(|(dropoff, coming)| {
+            coming.free_in + routing.rough_time(squared_m(*dropoff, pickup).sqrt())
+        });
+        cars.into_iter().take(COMING_MAX).map(|(_, coming)| *coming).collect()
     }
 }
 

@@ -204,20 +204,20 @@ impl<K: Ord + Clone> Matcher<K> {
         self.window = Span::from_ms((longest.ms() as f64 * scarcity) as u64);
     }
 
-    /// The longest pickup that a trip takes now. Passing over a far car pays only if a nearer one
-    /// is about to come free, and less so as the trip's time runs out.
-    fn reach(&self, waiting: &Waiting, now: Timestamp) -> Span {
-        let Dispatch { first_reach, max_reach, queue_for, .. } = self.settings;
-        let Waiting { request, deadline, .. } = waiting;
-        let near_m = first_reach.secs() / self.routing.rough_time(1000.0).secs() * 1000.0;
-        // The last tenth of the wait is at full reach, which leaves it at least one round.
-        let progress = now.since(request.since).secs() / (0.9 * queue_for.secs());
-        if progress < 1.0 && self.busy.frees_near(request, 2.0 * near_m, now, *deadline) {
-            let growth = (max_reach.secs() / first_reach.secs()).powf(progress * progress);
-            Span::from_ms((first_reach.ms() as f64 * growth) as u64)
-        } else {
-            max_reach
-        }
+    /// How much longer a trip may pass over a free car in hope of a better one. The last tenth of
+    /// its wait is without hope, which leaves it at least one round.
+    fn hope(&self, request: &Request, now: Timestamp) -> Span {
+        (request.since + self.settings.queue_for * 9 / 10).since(now)
+    }
+
+    /// The longest pickup that a trip takes while a nearer car is about to come free. It grows
+    /// slowly at first, since most waits are short.
+    fn reach(&self, request: &Request, now: Timestamp) -> Span {
+        let Dispatch { first_reach, max_reach, .. } = self.settings;
+        let waited = now.since(request.since).secs();
+        let progress = waited / (waited + self.hope(request, now).secs());
+        let growth = (max_reach.secs() / first_reach.secs()).powf(progress * progress);
+        Span::from_ms((first_reach.ms() as f64 * growth) as u64)
     }
 
     /// For each trip that a round has left queueing, the time until a car should be at its pickup,

@@ -1,5 +1,7 @@
 //! One round of matching: what to search for, which pairs to time, and who gets which car.
 
+use std::cell::LazyCell;
+
 use h3o::Resolution;
 use hashbrown::HashMap;
 use hexhail_protocol::{
@@ -13,6 +15,8 @@ use crate::{Leg, Occupancy, assignment::Assignment, cell_of};
 
 /// A trip that was crowded out asks for twice as many cars, up to this many times over.
 const DOUBLINGS_MAX: u8 = 3;
+/// A new trip with a free car this near is not held for a busy one.
+const CLOSE: Span = Span::from_secs(20);
 /// An area, to the term against taking its last car: about a kilometre across.
 const AREA: Resolution = Resolution::Eight;
 
@@ -72,6 +76,8 @@ struct Row<K> {
 struct Car {
     id: DriverId,
     point: Point,
+    /// For a busy car, which will be at `point` after this long. A trip that gets it waits.
+    free_in: Option<Span>,
     /// It is the head of a queue, and kept for a trip from that zone.
     reserved: bool,
 }
@@ -136,6 +142,7 @@ impl<K: Ord + Clone> Matcher<K> {
         let Round { began, trips, searches } = round;
         let (mut rows, mut legs, mut leg_cars) = (Vec::new(), Vec::new(), Vec::new());
         let mut cars: Vec<Car> = Vec::new();
+        let due = LazyCell::new(|| self.busy.due(began, self.settings.queue_for));
         let mut numbers: HashMap<&DriverId, u32> = HashMap::new();
         for (((trip, ticket), search), found) in trips.into_iter().zip(searches).zip(&found) {
             let Some(waiting) = self.still_waiting(&trip, ticket) else { continue };
@@ -151,18 +158,34 @@ impl<K: Ord + Clone> Matcher<K> {
                 placed.min_by_key(|(place, _)| *place).map(|(_, hit)| hit)
             });
             let wanted = usize::from(self.settings.candidates) << waiting.crowded_out;
-            let (hits, limit) = match head {
-                Some(head) => (vec![head], self.settings.max_reach),
-                None => (usable.take(wanted).collect(), self.reach(waiting, began)),
-            };
             let (first, by_turn) = (legs.len(), head.is_some());
-            for hit in hits {
-                let car = *numbers.entry(&hit.id).or_insert_with(|| {
-                    cars.push(Car { id: hit.id.clone(), point: hit.point, reserved: false });
+            let free: Vec<_> =
+                head.map_or_else(|| usable.take(wanted).collect(), |head| vec![head]);
+            // No busy car beats a free one that is close, and without a free one there is no choice.
+            let in_doubt = free.first().is_some_and(|hit| {
+                let drive = self.routing.rough_time(f64::from(hit.distance_mm) / 1000.0);
+                !by_turn && (drive > CLOSE || waiting.in_reach_at.is_some())
+            });
+            let mut coming = Vec::new();
+            if in_doubt {
+                let (hope, near) = (self.hope(request, began), self.settings.first_reach);
+                coming = due.best_for(request, hope, near, &self.routing);
+            }
+            let limit = if coming.is_empty() {
+                self.settings.max_reach
+            } else {
+                self.reach(request, began)
+            };
+            let coming = coming.iter().map(|car| (car.driver, car.dropoff(), Some(car.free_in)));
+            for (id, point, free_in) in
+                coming.chain(free.iter().map(|hit| (&hit.id, hit.point, None)))
+            {
+                let car = *numbers.entry(id).or_insert_with(|| {
+                    cars.push(Car { id: id.clone(), point, free_in, reserved: false });
                     cars.len() as u32 - 1
                 });
                 cars[car as usize].reserved = by_turn;
-                legs.push(Leg { from: hit.point, to: request.pickup, limit });
+                legs.push(Leg { from: point, to: request.pickup, limit });
                 leg_cars.push(car);
             }
             let (partial, capped) = (found.partial, found.hits.len() >= search.limit.into());
@@ -189,15 +212,23 @@ impl<K: Ord + Clone> Matcher<K> {
             let chosen = if self.greedy { problem.greedy() } else { problem.solve() };
             let mut left = Vec::new();
             for (row, car) in list.rows.iter().zip(chosen) {
+                let held = car.is_some_and(|car| list.cars[car as usize].free_in.is_some());
                 match row.legs.clone().find(|&leg| Some(list.leg_cars[leg]) == car) {
-                    Some(leg) => decisions.extend(self.offer(&list, row, leg, times[leg], now)),
-                    None => left.push(row),
+                    Some(leg) if !held => {
+                        decisions.extend(self.offer(&list, row, leg, times[leg], now))
+                    }
+                    _ => left.push((row, held)),
                 }
             }
             let offers = decisions.len();
             let mut queued = 0;
-            for row in left {
-                queued += usize::from(self.leave(row, &times[row.legs.clone()], offers > 0, now));
+            for (row, held) in left {
+                queued += usize::from(self.leave(
+                    row,
+                    &times[row.legs.clone()],
+                    offers > 0 && !held,
+                    now,
+                ));
                 decisions.extend(self.give_up_if_alone(row, now));
             }
             self.set_window(queued, offers, list.began.since(self.last_round));
@@ -210,12 +241,18 @@ impl<K: Ord + Clone> Matcher<K> {
 
     fn price(&self, list: &Shortlist<K>, times: &[Option<Span>], now: Timestamp) -> Assignment {
         let weights = &self.settings.weights;
-        let areas: Vec<_> = list.cars.iter().map(|car| cell_of(car.point, AREA)).collect();
+        let area = |car: &Car| car.free_in.is_none().then(|| cell_of(car.point, AREA));
+        let areas: Vec<_> = list.cars.iter().map(area).collect();
         let mut cars_in = HashMap::new();
         areas.iter().for_each(|area| *cars_in.entry(area).or_insert(0) += 1);
         let car_points = list.cars.iter().zip(&areas).map(|(car, area)| {
             let habit = self.habits.of(&car.id);
-            let points = weights.refusal * habit.refusal(now)
+            let refusal = weights.refusal * habit.refusal(now);
+            if let Some(free_in) = car.free_in {
+                let not_idle = weights.idle * IDLE_MAX.secs();
+                return Some(refusal + not_idle + weights.busy * free_in.secs());
+            }
+            let points = refusal
                 + if cars_in[&area] == 1 { weights.last_car } else { 0.0 }
                 + weights.idle * (IDLE_MAX.secs() - habit.idle(now).secs());
             (!self.busy.contains(&car.id)).then_some(points)
@@ -259,7 +296,7 @@ impl<K: Ord + Clone> Matcher<K> {
         &mut self,
         row: &Row<K>,
         times: &[Option<Span>],
-        offers: bool,
+        outbid: bool,
         now: Timestamp,
     ) -> bool {
         let Some(waiting) = self.waiting.get_mut(&row.trip) else { return false };
@@ -269,7 +306,7 @@ impl<K: Ord + Clone> Matcher<K> {
             waiting.in_reach_at = Some(now);
         }
         // Others took all that it saw, and there are more: that is a crowd, and no shortage.
-        let crowded_out = offers && row.capped && times.last().is_none_or(Option::is_some);
+        let crowded_out = outbid && row.capped && times.last().is_none_or(Option::is_some);
         waiting.crowded_out =
             if crowded_out { DOUBLINGS_MAX.min(waiting.crowded_out + 1) } else { 0 };
         self.stirred |= crowded_out;

@@ -14,8 +14,10 @@ use hexhail_protocol::{
     settings::{BadSetting, Market, Settings, marketplace::Routing},
 };
 
-use self::osrm::{Osrm, Table};
-pub use self::roads::{BadRoads, Roads};
+use self::{
+    osrm::{Osrm, Table},
+    roads::Roads,
+};
 
 /// A drive to a pickup, whose time matters only if it is within `limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

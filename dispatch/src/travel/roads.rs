@@ -2,8 +2,13 @@
 
 use std::ops::ControlFlow;
 
+use anyhow::Context;
 use hashbrown::HashMap;
-use hexhail_protocol::{Point, Span, settings::marketplace::Routing};
+use hexhail_protocol::{
+    Point, Span,
+    settings::marketplace::Routing,
+    table::{Names, Table},
+};
 use rstar::{PointDistance, RTree, primitives::GeomWithData};
 
 use super::{
@@ -19,11 +24,16 @@ const SNAP_M_MAX: f64 = 1000.0;
 const POCKET_NODES_MAX: usize = 50;
 /// Of all the cached catchments together: about 50 MB.
 const CACHED_NODES_MAX: usize = 4_000_000;
+const CACHED_SNAPS_MAX: usize = 50_000;
 const EDGE_S_MAX: f64 = 86_400.0;
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadRoads(String);
+const COLUMNS: [Names; 5] = [
+    &["from_lat", "from_latitude"],
+    &["from_lng", "from_lon", "from_longitude"],
+    &["to_lat", "to_latitude"],
+    &["to_lng", "to_lon", "to_longitude"],
+    &["seconds"],
+];
 
 /// The time to one node from every node that is less than `radius_ms` away.
 #[derive(Debug)]
@@ -33,7 +43,7 @@ struct Catchment {
 }
 
 /// Where a point joins the graph.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Snap {
     node: u32,
     off_road_m: f64,
@@ -45,11 +55,13 @@ pub struct Roads {
     nodes: RTree<GeomWithData<[f64; 3], u32>>,
     /// The graph never changes, so these need no expiry.
     catchments: Recent<u32, Catchment>,
+    /// A waiting trip and a parked car are in round after round.
+    snaps: Recent<Point, Option<Snap>>,
 }
 
 impl Roads {
     /// Reads one-way edges from the columns `from_lat`, `from_lng`, `to_lat`, `to_lng`, `seconds`.
-    pub fn parse(text: &str) -> Result<Self, BadRoads> {
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
         let (mut numbers, mut points) = (HashMap::new(), Vec::new());
         let mut edges = Vec::new();
         for (from, to, seconds) in read_edges(text)? {
@@ -65,21 +77,29 @@ impl Roads {
         }
         let graph = Graph::new(points.len(), edges);
         let sizes = graph.component_sizes();
-        let Some(&largest) = sizes.iter().max() else {
-            return Err(BadRoads("there are no roads under the header".into()));
-        };
+        let largest = sizes.iter().copied().max().unwrap_or(0);
         let usable = |node: &usize| sizes[*node] > POCKET_NODES_MAX || largest <= POCKET_NODES_MAX;
         let nodes = (0..points.len()).filter(usable);
         let nodes = nodes.map(|node| GeomWithData::new(in_space(points[node]), node as u32));
         let nodes = RTree::bulk_load(nodes.collect());
-        Ok(Self { graph, nodes, catchments: Recent::new(CACHED_NODES_MAX) })
+        Ok(Self {
+            graph,
+            nodes,
+            catchments: Recent::new(CACHED_NODES_MAX),
+            snaps: Recent::new(CACHED_SNAPS_MAX),
+        })
     }
 
-    fn snap(&self, point: Point) -> Option<Snap> {
+    fn snap(&mut self, point: Point) -> Option<Snap> {
+        if let Some(known) = self.snaps.get(&point) {
+            return *known;
+        }
         let place = in_space(point);
         let nearest = self.nodes.nearest_neighbor(&place)?;
         let snap = Snap { node: nearest.data, off_road_m: nearest.distance_2(&place).sqrt() };
-        (snap.off_road_m <= SNAP_M_MAX).then_some(snap)
+        let snap = (snap.off_road_m <= SNAP_M_MAX).then_some(snap);
+        self.snaps.insert(point, snap, 1);
+        snap
     }
 
     /// The quickest route, unless either end is off the map or no road joins them.
@@ -95,7 +115,6 @@ impl Roads {
     }
 
     pub(super) fn pickups(&mut self, legs: &[Leg], settings: &Routing) -> Vec<Option<Span>> {
-        let mut starts = HashMap::new();
         let mut times = Vec::with_capacity(legs.len());
         for legs in legs.chunk_by(|a, b| (a.to, a.limit) == (b.to, b.limit)) {
             let Some(end) = self.snap(legs[0].to) else {
@@ -105,7 +124,7 @@ impl Roads {
             // A hopeless leg is as good as one from off the map, whose rough time is too long.
             let snapped = legs.iter().map(|leg| match leg.is_hopeless(settings) {
                 true => None,
-                false => *starts.entry(leg.from).or_insert_with(|| self.snap(leg.from)),
+                false => self.snap(leg.from),
             });
             let snapped: Vec<_> = snapped.collect();
             let sources = snapped.iter().flatten().map(|start| start.node).collect();
@@ -152,22 +171,21 @@ fn off_road_m((from, start): (Point, Snap), (to, end): (Point, Snap)) -> f64 {
     if start.node == end.node { from.distance_m(to) } else { start.off_road_m + end.off_road_m }
 }
 
-fn read_edges(text: &str) -> Result<Vec<(Point, Point, f64)>, BadRoads> {
-    #[derive(serde::Deserialize)]
-    struct Row {
-        from_lat: f64,
-        from_lng: f64,
-        to_lat: f64,
-        to_lng: f64,
-        seconds: f64,
+fn read_edges(text: &str) -> anyhow::Result<Vec<(Point, Point, f64)>> {
+    let (table, columns) = Table::parse("the road file", text, COLUMNS)?;
+    let ranges = [-90.0..=90.0, -180.0..=180.0, -90.0..=90.0, -180.0..=180.0, 0.0..=EDGE_S_MAX];
+    let mut values = Vec::new();
+    for (column, range) in columns.into_iter().zip(ranges) {
+        let cause = format!("must be a number from {} to {}", range.start(), range.end());
+        let checked = table.numbers(column)?.into_iter().enumerate().map(|(row, number)| {
+            let number = number.filter(|number| range.contains(number));
+            number.with_context(|| table.complaint(row, column, &cause))
+        });
+        values.push(checked.collect::<anyhow::Result<Vec<_>>>()?);
     }
-    let bad = |cause: &dyn std::fmt::Display| BadRoads(cause.to_string());
-    let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize().map(|row| {
-        let row: Row = row.map_err(|cause| bad(&cause))?;
-        let from = Point::new(row.from_lat, row.from_lng).map_err(|cause| bad(&cause))?;
-        let to = Point::new(row.to_lat, row.to_lng).map_err(|cause| bad(&cause))?;
-        let valid = (0.0..=EDGE_S_MAX).contains(&row.seconds);
-        valid.then_some((from, to, row.seconds)).ok_or(bad(&"seconds must be from 0 to 86400"))
-    });
-    rows.collect()
+    let edge = |row: usize| {
+        let point = |lat: usize| Point::new(values[lat][row], values[lat + 1][row]);
+        Ok((point(0)?, point(2)?, values[4][row]))
+    };
+    (0..values[0].len()).map(edge).collect()
 }

@@ -137,3 +137,17 @@ fn a_failing_osrm_is_rested_and_its_quotes_are_rough_or_refused() {
         assert_eq!(quote(6, None), (false, Ok(true), Mode::Osrm));
     }
 }
+
+#[test]
+fn a_road_file_from_a_spreadsheet_is_read_and_a_bad_one_names_its_line() {
+    let read = |text: &str| {
+        Router::new("routing", &Routing { roads: Some(text.into()), ..Routing::default() })
+    };
+    let saved = "\u{feff}Roads\r\nSeconds;From lat;From lng;To lat;To lng\r\n;;\r\n\
+                 30,5;52,5;13,4;52,5;13,4020\r\n";
+    let mut router = read(saved).unwrap();
+    let lookup = router.route(corner(0), corner(1), at(0));
+    assert_eq!(router.finish_route(lookup, None, at(0)).unwrap().time, Span::from_ms(30_500));
+    let refusal = read(&format!("{HEADER}52.5,13.4,52.5,13.5,-3\n")).unwrap_err().to_string();
+    assert!(refusal.starts_with("routing.roads: the road file, line 2: seconds"), "{refusal}");
+}

@@ -63,7 +63,7 @@ impl Default for Dispatch {
             give_up_after: Span::from_secs(10),
             candidates: 16,
             max_radius_m: 5000,
-            first_reach: Span::from_secs(120),
+            first_reach: Span::from_secs(180),
             max_reach: Span::from_secs(1200),
             max_window: Span::from_secs(3),
             greedy_above: 2500,
@@ -78,6 +78,8 @@ impl Default for Dispatch {
 pub struct Weights {
     /// Against a pair, for each second that the car takes to the pickup.
     pub pickup: f64,
+    /// Against waiting for a busy car, for each second until it should be free.
+    pub busy: f64,
     /// Against a driver who is certain to decline, and in proportion for the others.
     pub refusal: f64,
     /// Against a car that is the last free one in its area.
@@ -92,7 +94,15 @@ pub struct Weights {
 
 impl Default for Weights {
     fn default() -> Self {
-        Self { pickup: 1.0, refusal: 60.0, last_car: 5.0, idle: 0.005, waited: 0.5, declined: 30.0 }
+        Self {
+            pickup: 1.0,
+            busy: 1.5,
+            refusal: 60.0,
+            last_car: 5.0,
+            idle: 0.005,
+            waited: 0.5,
+            declined: 30.0,
+        }
     }
 }
 
@@ -109,9 +119,10 @@ impl Dispatch {
         within("dispatch.max_reach", self.max_reach, ms(1000)..=hour * 6)?;
         within("dispatch.first_reach", self.first_reach, ms(1000)..=self.max_reach)?;
         within("dispatch.max_window", self.max_window, Span::ZERO..=ms(60_000))?;
-        let Weights { pickup, refusal, last_car, idle, waited, declined } = self.weights;
-        let names = ["pickup", "refusal", "last_car", "idle", "waited", "declined"];
-        let mut weights = names.iter().zip([pickup, refusal, last_car, idle, waited, declined]);
+        let Weights { pickup, busy, refusal, last_car, idle, waited, declined } = self.weights;
+        let names = ["pickup", "busy", "refusal", "last_car", "idle", "waited", "declined"];
+        let mut weights =
+            names.iter().zip([pickup, busy, refusal, last_car, idle, waited, declined]);
         weights.try_for_each(|(name, w)| within(format!("dispatch.weights.{name}"), w, 0.0..=1e3))
     }
 }

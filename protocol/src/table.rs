@@ -5,8 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
-use hexhail_protocol::Timestamp;
+
 use jiff::{civil::DateTime, tz::TimeZone};
+
+use crate::Timestamp;
 
 const FILE_BYTES_MAX: u64 = 1 << 30;
 /// How far down the header may be.
