@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{config, ring, serve, token, up};
+use crate::commands::{config, ring, serve, store, token, up};
 
 /// An in-memory sharded geo-worker cluster for ride-hailing.
 #[derive(Parser)]
@@ -36,6 +36,8 @@ pub enum Command {
     /// See or replace the cluster's settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Check, back up or restore the trip store
+    Store(store::Args),
     /// Measure a cluster
     #[command(subcommand)]
     Bench(hexhail_bench::Command),

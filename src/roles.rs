@@ -45,6 +45,7 @@ pub struct RunningStore {
 
 pub async fn start_store(
     context: &Context,
+    backend: Backend,
     listen: SocketAddr,
     advertise: Option<Addr>,
 ) -> Result<RunningStore> {
@@ -52,7 +53,7 @@ pub async fn start_store(
     let addr = station.addr(advertise)?;
     let config = StoreConfig {
         advertise: addr.clone(),
-        backend: Backend::Sled(context.dir.store()),
+        backend,
         seed: context.config.settings.clone(),
         check: config::check_texts,
     };

@@ -3,6 +3,7 @@
 pub mod config;
 pub mod ring;
 pub mod serve;
+pub mod store;
 pub mod token;
 pub mod up;
 
@@ -40,6 +41,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Token(args) => token::run(args, &context),
         Command::Ring(command) => ring::run(command, &context).await,
         Command::Config(command) => config::run(command, &context).await,
+        Command::Store(args) => store::run(args, &context).await,
         Command::Bench(command) => {
             let (client, json, exe) =
                 (context.client(), context.flags.json, std::env::current_exe()?);

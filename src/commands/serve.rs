@@ -6,7 +6,7 @@ use anyhow::Result;
 use hexhail_protocol::{Name, ring::Addr};
 use hexhail_ring::Cluster;
 
-use super::Context;
+use super::{Context, store::Database};
 use crate::{
     config::{Difference, check_texts},
     process::StopSignals,
@@ -57,6 +57,8 @@ pub struct Public {
 pub struct StoreArgs {
     #[command(flatten)]
     at: Listen,
+    #[command(flatten)]
+    database: Database,
 }
 
 #[derive(clap::Args)]
@@ -81,10 +83,11 @@ pub struct GatewayArgs {
     stores: Stores,
 }
 
-pub async fn store(StoreArgs { at }: StoreArgs, context: &Context) -> Result<()> {
+pub async fn store(StoreArgs { at, database }: StoreArgs, context: &Context) -> Result<()> {
     let mut signals = StopSignals::listen()?;
     check_texts(&context.config.settings)?;
-    let running = roles::start_store(context, at.listen, at.advertise).await?;
+    let backend = database.backend(context)?;
+    let running = roles::start_store(context, backend, at.listen, at.advertise).await?;
     tracing::info!(addr = %running.addr, "the trip store is listening");
     let cluster = Cluster::follow(running.station.host.node(), vec![running.addr.clone()]);
     tokio::select! {

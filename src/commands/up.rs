@@ -16,7 +16,7 @@ use hexhail_protocol::{
 };
 use hexhail_ring::Router;
 
-use super::{Context, serve::Public};
+use super::{Context, serve::Public, store::Database};
 use crate::{
     config::check_texts,
     output,
@@ -37,6 +37,8 @@ pub struct Args {
     standby: u8,
     #[command(flatten)]
     public: Public,
+    #[command(flatten)]
+    database: Database,
     /// Add a simulated city of moving cars
     #[arg(long)]
     demo: bool,
@@ -47,7 +49,8 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     check_texts(&context.config.settings)?;
     context.dir.init()?;
     let started = Timestamp::now();
-    let store = roles::start_store(context, ANY_PORT, None).await?;
+    let store =
+        roles::start_store(context, args.database.backend(context)?, ANY_PORT, None).await?;
     let stores = vec![store.addr.clone()];
     let uplink = Uplink::open(context, stores.clone())?;
     let names = (1..=args.workers + args.standby).map(|n| format!("w{n}").parse());

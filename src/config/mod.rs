@@ -15,11 +15,13 @@ use serde::{Deserialize, Serialize};
 
 pub use self::keys::{Difference, differences};
 use self::layers::Layers;
+use crate::commands::store;
 
 pub struct Config {
     pub settings: Settings,
     pub gateway: Gateway,
     pub log: Log,
+    pub store: store::Section,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
 }
@@ -30,6 +32,7 @@ pub struct Config {
 struct Local {
     gateway: Gateway,
     log: Log,
+    store: store::Section,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,10 +87,10 @@ impl Config {
         }
         let mut given = layers.table;
         let local = keys::local_sections().filter_map(|section| given.remove_entry(&section));
-        let Local { gateway, log } = keys::read(local.collect())?;
+        let Local { gateway, log, store } = keys::read(local.collect())?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
-        Ok(Self { settings, gateway, log, given })
+        Ok(Self { settings, gateway, log, store, given })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.

@@ -20,6 +20,6 @@ mod store;
 pub use archive::{Contents, Counts, Report, backup, check, restore};
 pub use config::{Backend, ShardConfig, StoreConfig};
 pub use error::StoreError;
-pub use ledger::MemoryDisk;
+pub use ledger::{MemoryDisk, running_at};
 pub use scratch_postgres::ScratchPostgres;
 pub use store::Store;

@@ -9,7 +9,7 @@ pub(crate) mod remote;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hexhail_protocol::{Timestamp, link::Node};
+use hexhail_protocol::{Timestamp, link::Node, ring::Addr};
 
 pub use self::check::{Report, check};
 use crate::{
@@ -36,7 +36,11 @@ impl Contents {
         if let Backend::Sled(dir) = backend
             && !ledger::holds_sled(dir)
         {
-            return Err(StoreError::Refused(format!("there is no store in {}", dir.display())));
+            let cure = "name its folder with --dir, or its database with --database";
+            return Err(StoreError::Refused(format!(
+                "there is no store in {}: {cure}",
+                dir.display()
+            )));
         }
         let ledgers = ledger::open(backend).await?;
         let mut shards = Vec::new();
@@ -46,9 +50,9 @@ impl Contents {
         Ok(Self { pages: stream::iter(shards).flatten().boxed(), ledgers })
     }
 
-    /// Of the sled store that has `dir` open, by calling it.
-    pub async fn of_running(node: Node, dir: &Path) -> Result<Self, StoreError> {
-        let pages = remote::read(node, ledger::running_at(dir)?).await?;
+    /// Of the sled store at `addr`, which [`crate::running_at`] finds.
+    pub async fn of_running(node: Node, addr: Addr) -> Result<Self, StoreError> {
+        let pages = remote::read(node, addr).await?;
         Ok(Self { pages, ledgers: Vec::new() })
     }
 

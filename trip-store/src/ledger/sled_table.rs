@@ -38,6 +38,7 @@ pub fn announce(dir: &Path, addr: &Addr) -> Result<(), StoreError> {
     fs::write(dir.join(ADDRESS), addr.as_str()).map_err(|error| StoreError::disk(dir, error))
 }
 
+/// Where the store that has `dir` open can be called.
 pub fn running_at(dir: &Path) -> Result<Addr, StoreError> {
     let text = fs::read_to_string(dir.join(ADDRESS)).unwrap_or_default();
     let cause = "is open in a store that is still starting, or in another tool: try again";

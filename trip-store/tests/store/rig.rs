@@ -216,7 +216,9 @@ impl Rig {
 
     pub async fn contents(&self) -> Contents {
         match Contents::of(&self.site.backend).await {
-            Err(StoreError::InUse(dir)) => Contents::of_running(self.node.clone(), &dir).await,
+            Err(StoreError::InUse(dir)) => {
+                Contents::of_running(self.node.clone(), running_at(&dir).unwrap()).await
+            }
             opened => opened,
         }
         .unwrap()
