@@ -3,18 +3,23 @@
 use std::{
     collections::BTreeMap,
     ops::Bound::{self, Excluded, Included, Unbounded},
+    sync::Arc,
 };
 
 use hexhail_protocol::{
     Name, Timestamp,
-    trip::{Actor, Trip},
+    trip::{Actor, Event, Trip},
 };
 use hexhail_ring::keeper::Term;
+
+use serde_json::value::RawValue;
 
 use super::{Query, Writes, frozen::Frozen, not_empty};
 use crate::{
     StoreError,
-    record::{FORMAT, Held, Key, KeyBytes, Kind, Record, Stamp, check_format, write_json},
+    record::{
+        FORMAT, Filed, Held, Key, KeyBytes, Kind, Record, Stamp, Stored, check_format, write_json,
+    },
 };
 
 // The first byte of a key. The table may use those from 128 up for itself.
@@ -27,6 +32,8 @@ const TRIPS_OF_DRIVER: u8 = 4;
 const TRIPS_OF_MARKET: u8 = 5;
 
 const DELETES_PER_BATCH: usize = 4096;
+/// A longer value is cut up on sled, of whose pages each holds some 17.
+pub const VALUE_BYTES_MAX: usize = 2000;
 
 pub type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 pub type Entry = (Vec<u8>, Vec<u8>);
@@ -119,7 +126,7 @@ impl Shelf {
     }
 
     pub fn load(&self) -> Result<Vec<Record>, StoreError> {
-        self.table.range(under(vec![LIVE])).map(|entry| decode(entry?)).collect()
+        self.table.range(under(vec![LIVE])).flat_map(unpack).collect()
     }
 
     pub fn get(&self, keys: &[Key]) -> Result<Vec<Record>, StoreError> {
@@ -128,7 +135,7 @@ impl Shelf {
     }
 
     fn record(&self, key: Vec<u8>) -> Result<Option<Record>, StoreError> {
-        self.table.get(&key)?.map(|json| decode((key, json))).transpose()
+        self.table.get(&key)?.map(|json| kind_of(&key)?.decode(&json)).transpose()
     }
 
     pub fn select(&self, query: Query) -> Result<Vec<Record>, StoreError> {
@@ -136,7 +143,11 @@ impl Shelf {
             Query::Events { market, after, limit } => {
                 let key = |seq| (SETTLED, Key::Event((market.clone(), seq))).to_bytes();
                 let events = self.table.range((Excluded(key(after)), Included(key(u64::MAX))));
-                events.take(limit).map(|entry| decode(entry?)).collect()
+                let seen =
+                    |event: &Record| Event::of(event).is_some_and(|event| event.seq <= after);
+                let unseen =
+                    events.flat_map(unpack).skip_while(|event| event.as_ref().is_ok_and(seen));
+                unseen.take(limit).collect()
             }
             Query::Trips { actor, market, before, limit } => {
                 let trips = (SETTLED, Kind::Trip as u8).to_bytes();
@@ -161,8 +172,9 @@ impl Shelf {
 
     pub fn write(&mut self, writes: Writes) -> Result<(), StoreError> {
         let mut batch = Batch::with_capacity(writes.len() * 2);
+        pack(writes.values().flatten().filter_map(Event::of), &mut batch);
         let mut json = Vec::new();
-        for (key, record) in &writes {
+        for (key, record) in writes.iter().filter(|(key, _)| key.kind() != Kind::Event) {
             let live = record.as_ref().map(Record::is_live);
             let value = record.as_ref().map(|record| {
                 json.clear();
@@ -205,7 +217,7 @@ impl Shelf {
             return Err(StoreError::Refused(format!("reading the store was cut short: {cause}")));
         };
         let page = frozen.next_page(&*self.table)?;
-        page.map(|entries| entries.into_iter().map(decode).collect()).transpose()
+        page.map(|entries| entries.into_iter().map(Ok).flat_map(unpack).collect()).transpose()
     }
 
     pub fn thaw(&mut self, export: u64) {
@@ -223,9 +235,46 @@ fn under(prefix: Vec<u8>) -> Span {
     (Included(prefix), end.map_or(Unbounded, Excluded))
 }
 
-fn decode((key, json): Entry) -> Result<Record, StoreError> {
-    let kind = Kind::ALL.iter().find(|kind| key.get(1) == Some(&(**kind as u8)));
-    kind.ok_or_else(|| StoreError::unreadable("a record is of no known kind"))?.decode(&json)
+fn kind_of(key: &[u8]) -> Result<Kind, StoreError> {
+    let kind = Kind::ALL.iter().copied().find(|kind| key.get(1) == Some(&(*kind as u8)));
+    kind.ok_or_else(|| StoreError::unreadable("a record is of no known kind"))
+}
+
+/// Puts each run of a market's events in one JSON array, under the key of its last. They never
+/// change, and sled's cost is by the key.
+fn pack<'a>(events: impl Iterator<Item = &'a Arc<Event>>, batch: &mut Batch) {
+    let (mut last, mut run, mut json) = (None::<&Event>, Vec::new(), Vec::new());
+    let mut close = |last: &Event, mut run: Vec<u8>| {
+        run.push(b']');
+        batch.push(((SETTLED, Key::Event(last.id())).to_bytes(), Some(run)));
+    };
+    for event in events {
+        json.clear();
+        write_json(event, &mut json);
+        let fits = run.len() + json.len() + 2 <= VALUE_BYTES_MAX;
+        let follows = |last: &Event| last.market == event.market && last.seq + 1 == event.seq;
+        if let Some(last) = last.replace(event).filter(|last| !fits || !follows(last)) {
+            close(last, std::mem::take(&mut run));
+        }
+        run.push(if run.is_empty() { b'[' } else { b',' });
+        run.extend_from_slice(&json);
+    }
+    if let Some(last) = last {
+        close(last, run);
+    }
+}
+
+/// The record, or the run of records, that an entry holds.
+fn unpack(entry: Result<Entry, StoreError>) -> Vec<Result<Record, StoreError>> {
+    let records = entry.and_then(|(key, json)| {
+        let kind = kind_of(&key)?;
+        if !json.starts_with(b"[") {
+            return Ok(vec![kind.decode(&json)]);
+        }
+        let run: Vec<&RawValue> = serde_json::from_slice(&json).map_err(StoreError::unreadable)?;
+        Ok(run.into_iter().map(|json| kind.decode(json.get().as_bytes())).collect())
+    });
+    records.unwrap_or_else(|error| vec![Err(error)])
 }
 
 /// What comes before the trip's id in the keys of a list of ended trips.

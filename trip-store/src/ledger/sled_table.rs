@@ -5,6 +5,7 @@
 //! - It cannot reopen on a full disk, so some space is held back for that.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     io,
     os::unix::fs::DirBuilderExt,
@@ -15,11 +16,9 @@ use std::{
 use hexhail_protocol::ring::Addr;
 use sled::IVec;
 
-use super::shelf::{Batch, Entries, Span, Table};
+use super::shelf::{Batch, Entries, Span, Table, VALUE_BYTES_MAX};
 use crate::{StoreError, record::KeyBytes};
 
-/// A page holds some 17 values.
-const VALUE_BYTES_MAX: usize = 2000;
 /// Starts the key of a piece of a long value.
 const PIECE: u8 = 255;
 /// Starts what stands in a long value's place, before the number of pieces. No JSON starts so.
@@ -50,6 +49,9 @@ pub struct SledTable {
     db: sled::Db,
     /// Our own handle on sled's log.
     log: File,
+    /// Whether any key that starts with these two bytes has had a long value. Most kinds have
+    /// none, and their writes need not look for old pieces to delete.
+    cut: BTreeMap<[u8; 2], bool>,
     /// Last, so that it is let go after sled is.
     _lock: File,
 }
@@ -79,7 +81,7 @@ impl SledTable {
         for path in [&whole.join("conf"), &whole, whole.parent().unwrap_or(&whole)] {
             File::open(path).and_then(|file| file.sync_all()).map_err(disk)?;
         }
-        let table = Self { dir: dir.into(), db, log, _lock: lock };
+        let table = Self { dir: dir.into(), db, log, cut: BTreeMap::new(), _lock: lock };
         // A killed writer may have left writes that are readable but not yet durable.
         table.sync().map(|()| table)
     }
@@ -95,6 +97,19 @@ impl SledTable {
 
     fn raw(&self, key: &[u8]) -> Result<Option<IVec>, StoreError> {
         self.db.get(key).map_err(|error| self.failed(error))
+    }
+
+    /// How many pieces the present value of `key` is in.
+    fn old_pieces(&mut self, key: &[u8], long: bool) -> Result<u32, StoreError> {
+        if let Some(&[space, kind]) = key.first_chunk() {
+            let any = || self.db.scan_prefix([PIECE, space, kind]).next().is_some();
+            let cut = self.cut.entry([space, kind]).or_insert_with(any);
+            *cut |= long;
+            if !*cut {
+                return Ok(0);
+            }
+        }
+        Ok(self.raw(key)?.and_then(|old| pieces(&old)).unwrap_or(0))
     }
 
     fn whole(&self, key: &[u8], stored: &[u8]) -> Result<Vec<u8>, StoreError> {
@@ -146,12 +161,13 @@ impl Table for SledTable {
     fn apply(&mut self, writes: Batch) -> Result<(), StoreError> {
         let mut batch = sled::Batch::default();
         for (key, value) in writes {
-            for index in 0..self.raw(&key)?.and_then(|old| pieces(&old)).unwrap_or(0) {
+            let long = value.as_ref().is_some_and(|value| value.len() > VALUE_BYTES_MAX);
+            for index in 0..self.old_pieces(&key, long)? {
                 batch.remove(piece_key(&key, index));
             }
             match value {
                 None => batch.remove(key),
-                Some(value) if value.len() <= VALUE_BYTES_MAX => batch.insert(key, value),
+                Some(value) if !long => batch.insert(key, value),
                 Some(value) => {
                     for (index, piece) in (0..).zip(value.chunks(VALUE_BYTES_MAX)) {
                         batch.insert(piece_key(&key, index), piece);
@@ -163,5 +179,25 @@ impl Table for SledTable {
         }
         self.db.apply_batch(batch).map_err(|error| self.failed(error))?;
         self.sync()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_values_make_no_blobs_and_leave_no_pieces_behind() {
+        let dir = tempfile::tempdir().unwrap();
+        for length in [100_000, 2001, 2000, 30_000, 0] {
+            let mut table = SledTable::open(dir.path()).unwrap();
+            let value = (length > 0).then(|| vec![b'{'; length]);
+            table.apply((0..40).map(|n| (vec![1, 1, n], value.clone())).collect()).unwrap();
+            assert!(table.get(&[1, 1, 39]).unwrap() == value);
+            let pieces =
+                if length > VALUE_BYTES_MAX { length.div_ceil(VALUE_BYTES_MAX) } else { 0 };
+            assert_eq!(table.db.scan_prefix([PIECE]).count(), 40 * pieces);
+            assert_eq!(dir.path().join("blobs").read_dir().unwrap().count(), 0);
+        }
     }
 }
