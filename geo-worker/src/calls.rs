@@ -3,30 +3,46 @@
 use std::sync::Arc;
 
 use hexhail_protocol::{
+    Span,
     link::{self, Handlers},
-    nearby::Hit,
     ping::{Reports, Sighting, Verdict},
-    worker::{Among, Hello, Learn, Routed, Searches, Sight, Survey, Surveyed, WorkerReply},
+    worker::{
+        Among, Hello, Learn, Routed, Searched, Searches, Sight, Survey, Surveyed, WorkerReply,
+    },
 };
 
-use crate::{handoff::Parcel, holdings::Holdings, slice::Listing, worker::Shared};
+use crate::{
+    claims, dispatcher, handoff::Parcel, holdings::Holdings, lookout, slice::Listing,
+    worker::Shared,
+};
+
+/// How long a search, and a greeting, wait for the store to settle whose claims we know.
+const SEARCH_DOUBT_WAIT: Span = Span::from_ms(100);
+const HELLO_DOUBT_WAIT: Span = Span::from_ms(500);
 
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
+    claims::calls::register(worker, handlers);
+    dispatcher::calls::register(worker, handlers);
     handlers
         .on(worker, pings)
         .on(worker, searches)
         .on(worker, sight)
         .on(worker, hello)
         .on(worker, parcel)
+        .on(worker, lookout::roll_call)
         .on(worker, learn)
         .on(worker, survey);
 }
 
 async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<Vec<Vec<Verdict>>> {
     let judge = |holdings: &mut Holdings, batch: Vec<Reports>, now| {
-        let verdicts = batch.iter().map(|Reports { market, arrived, reports }| {
+        let verdicts = batch.iter().map(|of_market| {
+            let Reports { market, arrived, reports } = of_market;
             let mut verdicts = Vec::with_capacity(reports.len());
             holdings.slice(market, now).apply(reports, *arrived, now, &mut verdicts);
+            if holdings.lookouts.observe(of_market, &verdicts) {
+                worker.cluster.node().spawn(lookout::send(Arc::clone(&worker), market.clone()));
+            }
             verdicts
         });
         verdicts.collect()
@@ -34,23 +50,23 @@ async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<V
     worker.serve(call, judge).await
 }
 
-async fn searches(
-    worker: Arc<Shared>,
-    call: Routed<Vec<Searches>>,
-) -> WorkerReply<Vec<Vec<Vec<Hit>>>> {
+async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerReply<Vec<Searched>> {
     let search = |holdings: &mut Holdings, batch: Vec<Searches>, now| {
         let answers = batch.iter().map(|Searches { market, among, searches }| {
+            let known = holdings.claims.trust.doubt(market, now).map(|d| Arc::clone(&d.known));
             let slice = holdings.slice(market, now);
+            let partial = slice.list_only(known);
             let listing = if *among == Among::Free { Listing::Free } else { Listing::Claimed };
             let hits = searches.iter().map(|search| {
                 let mut hits = Vec::new();
                 slice.search(search, listing, now, &mut hits);
                 hits
             });
-            hits.collect()
+            Searched { hits: hits.collect(), partial }
         });
         answers.collect()
     };
+    worker.wait_out_doubts(SEARCH_DOUBT_WAIT).await;
     worker.serve(call, search).await
 }
 
@@ -63,6 +79,8 @@ async fn sight(worker: Arc<Shared>, call: Routed<Sight>) -> WorkerReply<Option<S
 }
 
 async fn hello(worker: Arc<Shared>, call: Routed<Hello>) -> WorkerReply<()> {
+    // So that a gateway is not ready before its first pings can be listed.
+    worker.wait_out_doubts(HELLO_DOUBT_WAIT).await;
     worker.serve(call, |_, _, _| ()).await
 }
 

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::{
+    claims::Bequest,
     slice::{Carried, Cursor},
     worker::Shared,
 };
 
 /// A parcel leaves once it has this many drivers.
 const PARCEL_DRIVERS: usize = 2048;
+const PARCEL_CLAIMS: usize = 16_384;
 /// Copying goes round again while this many drivers changed during the last round, since the heirs
 /// serve nothing while the last changes travel.
 const CATCH_UP_DRIVERS: usize = 5000;
@@ -30,6 +32,8 @@ pub(crate) struct Parcel {
     pub number: u64,
     /// By market.
     pub drivers: Vec<(Name, Vec<Carried>)>,
+    /// Only once the donor grants no more of them.
+    pub claims: Vec<Bequest>,
     /// The donor has sent everything, and refuses the old epoch.
     pub last: bool,
 }
@@ -68,8 +72,14 @@ async fn hand_over(worker: &Shared, view: &View, step: Step) {
         (holdings.name.clone(), holdings.heirs())
     });
     let streams = heirs.into_iter().map(|heir| {
-        let parcel =
-            Parcel { step, from: from.clone(), number: 0, drivers: Vec::new(), last: false };
+        let parcel = Parcel {
+            step,
+            from: from.clone(),
+            number: 0,
+            drivers: Vec::new(),
+            claims: Vec::new(),
+            last: false,
+        };
         Stream { worker, view, heir, parcel, packed: 0 }.run()
     });
     join_all(streams).await;
@@ -95,6 +105,13 @@ impl Stream<'_> {
             }
         } else {
             self.pass(true).await;
+            let bequests = self.worker.with(|holdings| holdings.bequests(&self.heir));
+            for bequests in bequests.chunks(PARCEL_CLAIMS) {
+                if !self.parcel.claims.is_empty() {
+                    self.send().await;
+                }
+                self.parcel.claims = bequests.to_vec();
+            }
             self.parcel.last = true;
         }
         // Even an empty one: a link that does not work must show before the epoch rises.

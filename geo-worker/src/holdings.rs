@@ -14,7 +14,7 @@ use hexhail_protocol::{
 };
 use hexhail_ring::{View, placement::Placement};
 
-use crate::{handoff::Parcel, slice::Slice};
+use crate::{claims::Claims, handoff::Parcel, lookout::Lookouts, slice::Slice};
 
 pub(crate) struct Holdings {
     pub name: Name,
@@ -22,6 +22,8 @@ pub(crate) struct Holdings {
     pub view: Arc<View>,
     pub edition: Arc<Edition>,
     pub slices: BTreeMap<Name, Slice>,
+    pub claims: Claims,
+    pub lookouts: Lookouts,
     /// The other side of the handoff under way.
     other_side: Option<Placement>,
     /// By donor, the number of the parcel that comes next.
@@ -35,6 +37,8 @@ pub(crate) struct Holdings {
 impl Holdings {
     pub fn new(name: Name, generation: Generation, edition: Arc<Edition>) -> Self {
         Self {
+            claims: Claims::new(name.clone()),
+            lookouts: Lookouts::default(),
             name,
             generation,
             view: Arc::new(View::new(Default::default())),
@@ -72,7 +76,9 @@ impl Holdings {
         }
     }
 
-    pub fn configure(&mut self, edition: Arc<Edition>) {
+    pub fn configure(&mut self, edition: Arc<Edition>, now: Timestamp) {
+        edition.settings.markets.iter().for_each(|m| _ = self.claims.trust.doubt(&m.name, now));
+        self.lookouts.configure(&edition);
         self.slices.values_mut().for_each(|slice| slice.configure(&edition));
         self.edition = edition;
     }
@@ -84,10 +90,14 @@ impl Holdings {
         if was_member && !view.ring.admits(&self.name, self.generation) {
             // Others have taken the slots, so what we hold would only be out of date.
             let generation = Generation((now.ms() as u64).max(self.generation.0 + 1));
-            *self = Self::new(self.name.clone(), generation, Arc::clone(&self.edition));
+            let afresh = Self::new(self.name.clone(), generation, Arc::clone(&self.edition));
+            // What we know of the store still holds.
+            Self { claims: self.claims, lookouts: self.lookouts, .. } =
+                std::mem::replace(self, afresh);
         }
         let (before, older) = (self.step(), std::mem::replace(&mut self.view, view));
         let after = self.step();
+        self.adopt_claims(now);
         if after == before && self.view.ring.epoch == older.ring.epoch {
             return;
         }
@@ -122,6 +132,9 @@ impl Holdings {
             Some(Handoff::Closing { previous, .. }) if self.serves() => self.others_in(previous),
             _ => BTreeSet::new(),
         };
+        if self.is_open() {
+            self.claims.trust.inherit();
+        }
     }
 
     fn serves(&self) -> bool {
@@ -145,6 +158,7 @@ impl Holdings {
             let (mut slice, (owned, expected)) =
                 (Slice::new(&self.edition, now), self.slots(market));
             slice.own(owned, expected);
+            self.claims.mark_all(market, &mut slice);
             self.slices.insert(market.clone(), slice);
         }
         self.slices.get_mut(market).expect("just made")
@@ -186,8 +200,9 @@ impl Holdings {
             for (market, drivers) in parcel.drivers {
                 self.slice(&market, now).import(drivers, now);
             }
-            if parcel.last {
-                self.awaited.remove(&parcel.from);
+            parcel.claims.into_iter().for_each(|bequest| self.inherit(bequest));
+            if parcel.last && self.awaited.remove(&parcel.from) && self.is_open() {
+                self.claims.trust.inherit();
             }
         }
         Ok(())

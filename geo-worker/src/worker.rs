@@ -1,28 +1,46 @@
 //! A running worker: its start, its gate for requests, and its end.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use hexhail_protocol::{
-    Name, Timestamp,
+    Name, Problem, Span, Timestamp,
     keeper::Heartbeat,
     link::{Handlers, Node},
     ring::{Addr, Generation, Wish},
+    settings::Edition,
+    store::StoreReply,
+    trip::StoreCall,
     worker::{Routed, WorkerRefusal, WorkerReply},
 };
-use hexhail_ring::{Cluster, StoreClient};
+use hexhail_ring::{Cluster, Router, StoreClient};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
 
-use crate::{calls, handoff, holdings::Holdings, pulse::Pulse};
+use crate::{
+    calls, claims,
+    dispatcher::{self, Desks},
+    follow, handoff,
+    holdings::Holdings,
+    pulse::Pulse,
+};
 
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 /// How long a request waits for a handoff to close, before its caller is told to try again.
 const HOLD_MAX: Duration = Duration::from_secs(1);
 /// Without a keeper nobody can take over, so a drain gives up after this.
 const DRAIN_WITHOUT_KEEPER: Duration = Duration::from_secs(2);
+/// How long a worker puts off joining an empty ring, to learn who is claimed first.
+const FIRST_LOAD_WAIT: Span = Span::from_secs(1);
 
 pub struct WorkerConfig {
     pub name: Name,
@@ -40,11 +58,16 @@ pub struct Worker {
 }
 
 pub(crate) struct Shared {
+    pub name: Name,
     pub cluster: Cluster,
+    /// For the dispatchers' searches, and their calls to owners.
+    pub router: Router,
+    pub desks: Desks,
+    serial: AtomicU64,
     pub pulse: Arc<Pulse>,
     /// Reach it through [`Self::with`].
     holdings: Mutex<Holdings>,
-    /// Rung when the holdings adopt a ring, or get a last parcel.
+    /// Rung when the holdings adopt a ring, get a last parcel, or settle a doubt.
     pub changed: Notify,
 }
 
@@ -64,13 +87,22 @@ impl Worker {
         }));
         let worker = Self { cluster: cluster.clone(), pulse: Arc::clone(&pulse) };
         node.clone().spawn(async move {
-            let holdings =
-                Mutex::new(Holdings::new(name, generation, cluster.first_edition().await));
-            let shared = Arc::new(Shared { cluster, pulse, holdings, changed: Notify::new() });
+            let edition = cluster.first_edition().await;
+            cluster.view_where(|_| true).await;
+            let mut holdings = Holdings::new(name.clone(), generation, Arc::clone(&edition));
+            holdings.configure(edition, node.now());
+            let (holdings, router) = (Mutex::new(holdings), Router::new(cluster.clone()));
+            let (desks, serial, changed) = Default::default();
+            let shared =
+                Arc::new(Shared { name, cluster, router, desks, serial, pulse, holdings, changed });
             let mut handlers = Handlers::default();
             calls::register(&shared, &mut handlers);
             node.serve(handlers);
             node.spawn(handoff::take_part(Arc::clone(&shared)));
+            node.spawn(follow::follow_shards(Arc::clone(&shared)));
+            node.spawn(claims::calls::review_leases(Arc::clone(&shared)));
+            node.spawn(dispatcher::keep_desks(Arc::clone(&shared)));
+            shared.wait_out_doubts(FIRST_LOAD_WAIT).await;
             let store = StoreClient::new(pulse_node.clone(), stores);
             pulse_node.spawn(Arc::clone(&shared.pulse).run(store, shared.cluster.clone()));
             shared.keep_house().await;
@@ -107,12 +139,27 @@ impl Shared {
         self.cluster.node().now()
     }
 
+    pub fn edition(&self) -> Arc<Edition> {
+        self.cluster.edition().expect("a worker starts once it has one")
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Relaxed)
+    }
+
+    pub async fn ask_store<C, T>(&self, call: &C) -> Result<T, Problem>
+    where
+        C: StoreCall<Reply = StoreReply<T>>,
+    {
+        self.cluster.store().call(&call.scope(), call).await
+    }
+
     /// Runs `work` on the holdings, once they have caught up with the latest ring and settings.
     pub fn with<T>(&self, work: impl FnOnce(&mut Holdings) -> T) -> T {
         let mut holdings = self.holdings.lock();
         if let Some(edition) = self.cluster.edition().filter(|e| !Arc::ptr_eq(e, &holdings.edition))
         {
-            holdings.configure(edition);
+            holdings.configure(edition, self.now());
         }
         if let Some(view) = self.cluster.view().filter(|view| !Arc::ptr_eq(view, &holdings.view)) {
             holdings.adopt(view, self.now());
@@ -151,6 +198,20 @@ impl Shared {
             }
             Ok(work(holdings, request, self.now()))
         })
+    }
+
+    /// As [`Self::serve`], for work that needs more than the holdings.
+    pub async fn admit<C>(&self, call: Routed<C>) -> WorkerReply<C> {
+        self.serve(call, |_, request, _| request).await
+    }
+
+    /// Waits until every claim is known, but no later than `wait` after a doubt arose.
+    pub async fn wait_out_doubts(&self, wait: Span) {
+        let latest = |holdings: &Holdings| holdings.claims.trust.latest_doubt();
+        let left = self.with(|h| latest(h)).map(|since| (since + wait).since(self.now()).min(wait));
+        if let Some(left) = left.filter(|left| *left > Span::ZERO) {
+            let _ = timeout(left.duration(), self.until(|h| latest(h).is_none())).await;
+        }
     }
 
     /// Sweeps, and takes each new ring even when no request brings it to notice.

@@ -74,7 +74,15 @@ pub struct Searches {
 
 impl Batched for Searches {
     const NAME: &'static str = "searches";
-    type Answer = Vec<Vec<Hit>>;
+    type Answer = Searched;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Searched {
+    /// By search.
+    pub hits: Vec<Vec<Hit>>,
+    /// The worker left out drivers whose claims it does not know yet.
+    pub partial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -127,6 +127,11 @@ impl Surge {
         self.overrides.iter().filter(move |o| o.until.is_none_or(|until| now < until))
     }
 
+    /// There is no recent demand and no raised price, so adjusting would change nothing.
+    pub fn is_at_rest(&self) -> bool {
+        self.cells.is_empty()
+    }
+
     /// Counts a newly confirmed trip.
     pub fn request(&mut self, pickup: Point) {
         let index = self.cell_at(pickup);

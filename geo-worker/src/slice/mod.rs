@@ -7,14 +7,14 @@ mod roster;
 mod search;
 mod sweep;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::{HashMap, HashSet};
 use hexhail_geo_index::CellTree;
 use hexhail_protocol::{
     DriverId, Point, Timestamp,
     ping::{Duty, LastFix, Report, Sighting, Vehicle, Verdict},
-    ring::{SLOTS, Slot},
+    ring::{SLOTS, Slot, SlotSet},
     settings::Edition,
 };
 
@@ -49,6 +49,8 @@ pub struct Slice {
     claimed: HashSet<DriverId>,
     /// Of the drivers who have had any.
     trips: HashMap<DriverId, u32>,
+    /// The only slots that searches may list, unless all may be.
+    listed: Option<Arc<SlotSet>>,
     tenure: Tenure,
     sweep: Sweep,
     scratch: Scratch,
@@ -65,6 +67,7 @@ impl Slice {
             refusals: BTreeMap::new(),
             claimed: HashSet::new(),
             trips: HashMap::new(),
+            listed: None,
             tenure: Tenure::everything(),
             sweep: Sweep::default(),
             scratch: Scratch::default(),
@@ -129,6 +132,12 @@ impl Slice {
             self.roster[key].driver.marks.set(Marks::CLAIMED, claimed);
             self.list(key);
         }
+    }
+
+    /// Keeps searches to these slots, or with `None` lifts that. Says whether anyone may be hidden.
+    pub fn list_only(&mut self, slots: Option<Arc<SlotSet>>) -> bool {
+        self.listed = slots;
+        self.listed.is_some() && self.roster.end() > 0
     }
 
     pub fn set_trips(&mut self, id: &DriverId, trips: u32) {

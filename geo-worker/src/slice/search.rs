@@ -39,11 +39,11 @@ impl Slice {
         now: Timestamp,
         hits: &mut Vec<Hit>,
     ) {
-        let Self { rules, roster, tree, tenure, scratch, trips, .. } = self;
+        let Self { rules, roster, tree, tenure, scratch, trips, listed, .. } = self;
         let Scratch { shortlist, finalists } = scratch;
         let Search { centre, radius_mm, product, tags, .. } = *search;
         let limit = usize::from(search.limit);
-        if limit == 0 || tenure.owns_nothing() {
+        if limit == 0 || tenure.owns_nothing() || listed.as_ref().is_some_and(|s| s.is_empty()) {
             return;
         }
         let since = now - product.map_or(rules.stale_after_max, |code| rules.stale_after(code));
@@ -53,6 +53,7 @@ impl Slice {
                 && product.is_none_or(|product| product == row.driver.product)
                 && row.driver.vehicle().tags.contains_all(tags)
                 && tenure.owns(row)
+                && listed.as_ref().is_none_or(|slots| slots.contains(row.slot()))
         };
         let rank = |a: &(u32, u32), b: &(u32, u32)| {
             a.0.cmp(&b.0).then_with(|| roster[a.1].id.order(&roster[b.1].id))

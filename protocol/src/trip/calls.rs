@@ -41,7 +41,7 @@ macro_rules! calls {
 }
 
 calls! {
-    SaveQuote "save_quote" -> (), |call| of(call.0.id.market());
+    SaveQuote "save_quote" -> Arc<Quote>, |call| of(call.0.id.market());
     Confirm "confirm" -> Arc<Trip>, |call| of(call.quote.market());
     TakeStep "take_step" -> Arc<Trip>, |call| of(call.trip.market());
     Cancel "cancel" -> Arc<Trip>, |call| of(call.trip.market());
@@ -79,7 +79,7 @@ fn home(person: &Person) -> Scope {
     }
 }
 
-/// Keeps a quote until it expires.
+/// Keeps a quote until it expires. The answer is the first that was saved under its id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SaveQuote(pub Arc<Quote>);
 

@@ -123,7 +123,7 @@ market_id!(
     OfferId, "offer"
 );
 
-/// Names one lease on a driver. The driver's owner draws it at random.
+/// Names one lease on a driver. Whoever asks for the lease draws it at random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClaimId(pub u64);
 

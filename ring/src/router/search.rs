@@ -55,6 +55,7 @@ struct Source<'a> {
     /// The searches to put to it next, and the limit to ask for.
     owed: Vec<(usize, u16)>,
     silent: bool,
+    partial: bool,
 }
 
 impl Router {
@@ -105,6 +106,7 @@ impl Query<'_> {
             hits: vec![Vec::new(); self.searches.len()],
             owed: first.iter().copied().enumerate().collect(),
             silent: false,
+            partial: false,
         };
         let mut sources: Vec<_> = workers.iter().map(source).collect();
         // By search and source: whether it has been asked for the whole limit.
@@ -122,7 +124,8 @@ impl Query<'_> {
                 }
             }
         }
-        let partial = refilling || sources.is_empty() || sources.iter().any(|source| source.silent);
+        let partial =
+            refilling || sources.is_empty() || sources.iter().any(|s| s.silent || s.partial);
         let mut lists = Vec::with_capacity(sources.len());
         let found = self.searches.iter().enumerate().map(|(index, search)| {
             lists
@@ -149,7 +152,8 @@ impl Query<'_> {
         };
         match timeout_at(self.deadline, source.seat.searches.send(cargo)).await {
             Ok(Outcome::Answered(answers)) => {
-                for ((index, _), hits) in owed.into_iter().zip(answers) {
+                source.partial |= answers.partial;
+                for ((index, _), hits) in owed.into_iter().zip(answers.hits) {
                     source.hits[index] = hits;
                 }
             }

@@ -23,20 +23,23 @@ const QUITS_MAX: usize = 10;
 const SAME_PICKUP_M: f64 = 200.0;
 
 impl Command for SaveQuote {
-    type Output = ();
+    type Output = Arc<Quote>;
     const CLASS: Class = Class::New;
 
-    fn decide(&self, books: &mut Books) -> Result<(), Halt> {
+    fn decide(&self, books: &mut Books) -> Result<Arc<Quote>, Halt> {
         let (quote, quotes) = (&self.0, &books.live().quotes);
+        if let Some(first) = quotes.get(&quote.id) {
+            return Ok(Arc::clone(&first.quote));
+        }
         // A late copy must not bring back a quote that was used and deleted.
-        if quotes.contains_key(&quote.id) || quote.expires_at() <= books.now {
-            return Ok(());
+        if quote.expires_at() <= books.now {
+            return Ok(Arc::clone(quote));
         }
         if quotes.len() >= QUOTES_MAX {
             return refuse(Code::Overloaded, "too many quotes are open");
         }
         books.put(SavedQuote { id: quote.id.clone(), quote: Arc::clone(quote), used: false });
-        Ok(())
+        Ok(Arc::clone(quote))
     }
 }
 
