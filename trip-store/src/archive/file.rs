@@ -85,7 +85,7 @@ impl Writer {
             return Err(refused(path, "it exists and is no backup, so it was left alone"));
         }
         let file = NamedTempFile::new_in(folder(path));
-        let file = BufWriter::new(file.map_err(|error| StoreError::disk(path, error.kind()))?);
+        let file = BufWriter::new(file.map_err(|error| StoreError::disk(path, error))?);
         let mut writer =
             Self { path: path.into(), file, tally: Tally::default(), line: Vec::new() };
         write_json(&Head { hexhail_backup: FORMAT, taken_at }, &mut writer.line);
