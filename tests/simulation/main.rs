@@ -6,6 +6,7 @@
 mod faults;
 mod network;
 mod positions;
+mod rides;
 mod scenarios;
 mod world;
 
@@ -13,7 +14,7 @@ use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::{faults::Weather, positions::Positions, world::World};
+use crate::{faults::Weather, positions::Positions, rides::Rides, world::World};
 
 const SEEDS_BY_DEFAULT: Range<u64> = 0..9;
 const FAULTS_FOR: Duration = Duration::from_secs(20);
@@ -23,11 +24,13 @@ fn simulate(seed: u64) -> u64 {
     world::run(seed, async |world: Arc<World>| {
         let weather = if seed.is_multiple_of(3) { Weather::Calm } else { Weather::Stormy };
         let positions = Positions::start(&world, weather);
+        let rides = Rides::start(&world, weather).await;
         faults::inflict(&world, weather, FAULTS_FOR).await;
         faults::recover(&world).await;
         positions.expect_health();
         sleep(Duration::from_secs(3)).await;
         positions.assert_exercised();
+        rides.finish().await;
     })
 }
 

@@ -38,13 +38,14 @@ struct State {
     /// The chance that a message is lost, and that it is late, and that it comes twice.
     trouble: f64,
     digest: DefaultHasher,
+    messages: u64,
 }
 
 impl Network {
     pub fn new(seed: u64) -> Arc<Self> {
-        let (listeners, cuts, digest) = Default::default();
+        let (listeners, cuts, digest, messages) = Default::default();
         let random = ChaCha8Rng::seed_from_u64(seed);
-        let state = Mutex::new(State { random, listeners, cuts, trouble: 0.0, digest });
+        let state = Mutex::new(State { random, listeners, cuts, trouble: 0.0, digest, messages });
         Arc::new(Self { started: Instant::now(), state })
     }
 
@@ -82,6 +83,10 @@ impl Network {
 
     pub fn digest(&self) -> u64 {
         self.state.lock().digest.finish()
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.state.lock().messages
     }
 
     /// A new process, which takes over the address.
@@ -193,6 +198,7 @@ impl Host for Process {
     fn exchange<'a>(&'a self, to: &'a Addr, request: Vec<u8>) -> Exchange<'a> {
         let network = &self.network;
         (self.now(), &self.addr, to, request.len()).hash(&mut network.state.lock().digest);
+        network.state.lock().messages += 1;
         let deliver = |request| Arc::clone(network).deliver(self.addr.clone(), to.clone(), request);
         if network.troubled() {
             let (wait, again) = (network.millis(0..2000), deliver(request.clone()));
