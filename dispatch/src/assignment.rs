@@ -3,6 +3,8 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 const NONE: u32 = u32::MAX;
+/// For each request, before the solver starts again from guessed prices.
+const SEARCH_STEPS: usize = 12;
 
 /// Requests and cars are numbered from zero. Costs may be negative.
 #[derive(Clone, Debug)]
@@ -70,13 +72,77 @@ impl Assignment {
 
     /// Each request's car, at the least total cost.
     pub fn solve(&self) -> Vec<Option<u32>> {
+        self.solve_within(SEARCH_STEPS)
+    }
+
+    fn solve_within(&self, steps: usize) -> Vec<Option<u32>> {
         // Searches are short while the other side has some to spare, so the smaller side searches.
         let chosen: Vec<_> = if self.cars < self.requests() as usize {
-            Solver::run(&self.turned()).seats.iter().map(|seat| seat.holder).collect()
+            self.turned().holders(steps)
         } else {
-            Solver::run(self).held
+            let mut chosen = vec![NONE; self.requests() as usize];
+            let held = (0..).zip(self.holders(steps)).filter(|(_, holder)| *holder != NONE);
+            held.for_each(|(car, holder)| chosen[holder as usize] = car);
+            chosen
         };
         chosen.into_iter().map(|car| (car != NONE).then_some(car)).collect()
+    }
+
+    /// The request that gets each car.
+    fn holders(&self, steps: usize) -> Vec<u32> {
+        let mut solver = Solver::new(self, vec![0; self.cars]);
+        let quick = (0..self.requests()).all(|request| {
+            solver.add(request);
+            solver.steps <= steps * self.requests() as usize
+        });
+        if quick {
+            return solver.seats.iter().map(|seat| seat.holder).collect();
+        }
+        // With hardly a car to spare, searches cross the city unless prices start nearly right.
+        let mut solver = Solver::new(self, self.guess_prices());
+        (0..self.requests()).for_each(|request| solver.add(request));
+        // A guess can price a car out. Without such cars the matching is optimal, so the same
+        // method finishes the job by adding them from the other side.
+        let turned = self.turned();
+        let mut back = Solver::new(&turned, vec![0; turned.cars]);
+        let mut priced_out = Vec::new();
+        for (car, (&Seat { holder, cost }, &price)) in
+            (0..).zip(solver.seats.iter().zip(&solver.prices))
+        {
+            if holder != NONE {
+                back.prices[holder as usize] = -cost - price;
+                back.seats[holder as usize] = Seat { holder: car, cost };
+                back.held[car as usize] = holder;
+            } else if price > 0 {
+                priced_out.push(car);
+            }
+        }
+        priced_out.into_iter().for_each(|car| back.add(car));
+        back.held
+    }
+
+    /// Rough prices, from auctions in which each bid overshoots by a share of the greatest saving.
+    fn guess_prices(&self) -> Vec<i64> {
+        let mut prices = vec![0; self.cars];
+        let greatest = self.edges.iter().map(|&(_, cost)| -cost).max().unwrap_or(0);
+        for overshoot in [100, 300, 900].map(|parts| greatest / parts + 1) {
+            let mut holders = vec![NONE; self.cars];
+            for mut bidder in 0..self.requests() {
+                while bidder != NONE {
+                    let (mut best, mut second, mut wanted) = (0, 0, NONE);
+                    for &(car, cost) in self.edges(bidder) {
+                        let total = cost + prices[car as usize];
+                        second = second.min(total.max(best));
+                        wanted = if total < best { car } else { wanted };
+                        best = best.min(total);
+                    }
+                    let Some(price) = prices.get_mut(wanted as usize) else { break };
+                    *price += second - best + overshoot;
+                    bidder = std::mem::replace(&mut holders[wanted as usize], bidder);
+                }
+            }
+        }
+        prices
     }
 }
 
@@ -103,25 +169,32 @@ struct Solver<'a> {
     held: Vec<u32>,
     /// Distance above and car below, which compares faster than a pair.
     heap: BinaryHeap<Reverse<i128>>,
+    /// The distance that the search has got to, and the cars found at it. Earlier searches leave
+    /// many such ties, which are spared the heap.
+    frontier: i64,
+    level: Vec<u32>,
     touched: Vec<u32>,
     improving: Vec<(u32, i64)>,
+    /// How many requests all the searches have passed through.
+    steps: usize,
 }
 
 impl<'a> Solver<'a> {
-    fn run(problem: &'a Assignment) -> Self {
-        let mut solver = Self {
+    fn new(problem: &'a Assignment, prices: Vec<i64>) -> Self {
+        Self {
             problem,
-            prices: vec![0; problem.cars],
+            prices,
             paths: vec![UNREACHED; problem.cars],
             seats: vec![EMPTY; problem.cars],
             reached_by: vec![EMPTY; problem.cars],
             held: vec![NONE; problem.requests() as usize],
             heap: BinaryHeap::new(),
+            frontier: UNREACHED,
+            level: Vec::new(),
             touched: Vec::new(),
             improving: Vec::new(),
-        };
-        (0..problem.requests()).for_each(|request| solver.add(request));
-        solver
+            steps: 0,
+        }
     }
 
     fn add(&mut self, newcomer: u32) {
@@ -129,6 +202,7 @@ impl<'a> Solver<'a> {
         let (mut best, mut end) = (0, (NONE, Seat { holder: newcomer, cost: 0 }));
         let mut next = Some((newcomer, 0));
         while let Some((holder, base)) = next {
+            self.steps += 1;
             if base < best {
                 (best, end) = (base, (NONE, Seat { holder, cost: 0 }));
             }
@@ -146,11 +220,17 @@ impl<'a> Solver<'a> {
                     self.touched.push(car);
                 }
                 self.reached_by[car as usize] = Seat { holder, cost };
-                self.heap.push(Reverse(i128::from(distance) << 32 | i128::from(car)));
+                if distance == self.frontier {
+                    self.level.push(car);
+                } else {
+                    self.heap.push(Reverse(i128::from(distance) << 32 | i128::from(car)));
+                }
             }
             next = self.next_holder(best);
         }
         self.heap.clear();
+        self.level.clear();
+        self.frontier = UNREACHED;
         for car in self.touched.drain(..) {
             let path = std::mem::replace(&mut self.paths[car as usize], UNREACHED);
             self.prices[car as usize] = self.prices[car as usize].max(best - path);
@@ -172,8 +252,13 @@ impl<'a> Solver<'a> {
     /// The holder of the nearest car that is nearer than `best`, and the path's cost without it.
     fn next_holder(&mut self, best: i64) -> Option<(u32, i64)> {
         loop {
-            let Reverse(key) = self.heap.pop()?;
-            let (distance, car) = ((key >> 32) as i64, key as u32 as usize);
+            let (distance, car) = match self.level.pop() {
+                Some(car) => (self.frontier, car as usize),
+                None => {
+                    self.heap.pop().map(|Reverse(key)| ((key >> 32) as i64, key as u32 as usize))?
+                }
+            };
+            self.frontier = distance;
             if distance >= best {
                 return None;
             }
@@ -224,7 +309,8 @@ mod tests {
             let mut rng = ChaCha8Rng::seed_from_u64(seed);
             let (requests, cars) = (rng.random_range(1..25), rng.random_range(0..25));
             // A narrow range of costs makes ties.
-            let (density, range) = (rng.random_range(0.05..1.0), [3, 1000][seed as usize % 2]);
+            let (density, range) =
+                (rng.random_range(0.05..1.0), [3, 1000, 40_000][seed as usize % 3]);
             let mut problem = Assignment::new(cars);
             let mut dense = Matrix::new(requests, cars + requests, 1_000_000_i64);
             for request in 0..requests {
@@ -241,6 +327,7 @@ mod tests {
             let least = kuhn_munkres_min(&dense).0
                 - (0..requests).map(|r| dense[(r, cars + r)]).sum::<i64>();
             assert_eq!(total(&problem, &problem.solve()), least, "seed {seed}");
+            assert_eq!(total(&problem, &problem.solve_within(0)), least, "guessing, seed {seed}");
             assert!(total(&problem, &problem.greedy()) >= least, "seed {seed}");
         }
     }
