@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod positions;
 mod ring;
+mod routing;
 mod store;
 mod streams;
 #[path = "../support/mod.rs"]

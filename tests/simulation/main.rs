@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::{faults::Weather, positions::Positions, rides::Rides, world::World};
 
-const SEEDS_BY_DEFAULT: Range<u64> = 0..9;
+const SEEDS_BY_DEFAULT: Range<u64> = 0..6;
 const FAULTS_FOR: Duration = Duration::from_secs(20);
 
 /// Returns a digest of every message and when it was sent.

@@ -4,6 +4,8 @@
 //! under it only at that version. So any later version ends the lease, and says what became of it.
 
 pub mod calls;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -13,6 +13,8 @@ mod offers;
 mod quotes;
 mod rounds;
 mod surge;
+#[cfg(test)]
+mod tests;
 mod travel;
 mod zones;
 

@@ -71,7 +71,8 @@ impl Desk {
     }
 
     async fn save_surge(&self) -> Result<(), Problem> {
-        let json = || serde_json::json!(self.surge(|surge| surge.checkpoint())).to_string();
+        let json =
+            || serde_json::to_string(&self.surge(|s| s.checkpoint())).expect("it has no maps");
         self.pricing.checkpoint.save(&self.worker, json).await
     }
 
