@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{config, ring, serve, store, token, up};
+use crate::commands::{config, driver, ring, serve, store, token, up};
 
 /// An in-memory sharded geo-worker cluster for ride-hailing.
 #[derive(Parser)]
@@ -33,6 +33,9 @@ pub enum Command {
     /// See or change which workers hold the drivers
     #[command(subcommand)]
     Ring(ring::Command),
+    /// Look into, block or set up one driver
+    #[command(subcommand)]
+    Driver(driver::Command),
     /// See or replace the cluster's settings
     #[command(subcommand)]
     Config(config::Command),
@@ -54,7 +57,7 @@ pub struct Global {
     pub config: Option<PathBuf>,
     #[arg(skip)]
     pub sets: Vec<String>,
-    /// The gateway that ring, config and bench talk to
+    /// The gateway that ring, driver, config and bench talk to
     #[arg(long, global = true, env = "HEXHAIL_URL", default_value = "http://127.0.0.1:8080")]
     pub url: String,
     /// An ops token [default: one made from the key in --dir]

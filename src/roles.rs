@@ -112,6 +112,7 @@ impl Uplink {
             advertise,
             tls: context.config.gateway.tls()?,
             behind_proxy: context.config.gateway.behind_proxy,
+            identity: context.config.identity.clone(),
             token_key: context.dir.token_key()?,
             node_keys: context.dir.node_keys()?,
         };

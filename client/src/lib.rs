@@ -6,6 +6,7 @@
 //! - [`DriverStream`] is a phone's stream, which looks after itself.
 //! - [`Connection`] is one bare QUIC or WebSocket connection, which does not.
 
+mod access;
 mod admin;
 mod backoff;
 mod client;

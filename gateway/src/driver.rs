@@ -34,7 +34,26 @@ pub fn status(
         && duty == Some(Duty::Available)
         && last_fix.as_ref().is_some_and(|fix| fix.fresh);
     let summary = summary(&market, duty, last_fix.as_ref(), last_refusal, claim.as_ref());
-    DriverStatus { summary, id, market, owner, listed, duty, last_fix, last_refusal, claim, trips }
+    DriverStatus {
+        summary,
+        id,
+        market,
+        owner,
+        listed,
+        blocked: false,
+        duty,
+        last_fix,
+        last_refusal,
+        claim,
+        trips,
+    }
+}
+
+/// A block outweighs every other reason.
+pub fn with_block(status: DriverStatus, blocked_at: Option<Timestamp>) -> DriverStatus {
+    let Some(at) = blocked_at else { return status };
+    let summary = format!("Not showing: an operator blocked the driver at {at}.");
+    DriverStatus { summary, listed: false, blocked: true, ..status }
 }
 
 fn summary(
@@ -61,6 +80,13 @@ fn summary(
     };
     // A refusal from before the fix explains nothing.
     match refusal.filter(|refusal| fix.is_none_or(|fix| fix.at <= refusal.at)) {
+        Some(RefusalStatus {
+            reason: reason @ (Verdict::Blocked | Verdict::Revoked),
+            age_ms,
+            ..
+        }) => {
+            format!("{state}; {} {} ago.", cause(reason), rounded(age_ms))
+        }
         Some(RefusalStatus { reason, age_ms, .. }) => {
             let (age, cause) = (rounded(age_ms), cause(reason));
             format!("{state}; a ping was refused {age} ago because {cause} ({reason}).")
@@ -81,6 +107,8 @@ pub fn cause(verdict: Verdict) -> &'static str {
         Verdict::Teleport => "it was further away than location.max_speed_kmh allows",
         Verdict::RateLimited => "pings came faster than location.pings_per_s allows",
         Verdict::Unavailable => "the driver's worker could not be reached in time",
+        Verdict::Blocked => "the driver was blocked",
+        Verdict::Revoked => "the driver's tokens were revoked",
     }
 }
 

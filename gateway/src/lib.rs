@@ -4,6 +4,7 @@
 //! any gateway serves any caller: the `board` is a copy of the store's offers and trips, for pushing
 //! them. A call that several interfaces have is written once, in `pings` and `nearby`.
 
+mod access;
 mod alias;
 mod board;
 mod cadence;
@@ -11,6 +12,7 @@ mod caller;
 mod driver;
 mod gauges;
 mod http;
+mod identity;
 mod json;
 mod metrics;
 mod nearby;
@@ -20,7 +22,9 @@ mod server;
 mod shared;
 mod stream;
 mod tokens;
+mod tracker;
 mod trips;
 
+pub use identity::IdentityConfig;
 pub use server::{Gateway, GatewayConfig, PublicTls, StartError};
 pub use tokens::Tokens;

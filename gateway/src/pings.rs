@@ -94,12 +94,13 @@ fn receipt(verdicts: &[Verdict], skipped: &[u32]) -> Result<FleetReceipt, Proble
 
 impl Shared {
     /// One verdict for each report.
-    pub async fn judge(&self, reports: Reports) -> Vec<Verdict> {
+    pub async fn judge(&self, mut reports: Reports) -> Vec<Verdict> {
         if reports.reports.is_empty() {
             return Vec::new();
         }
         let started = Instant::now();
-        let verdicts = self.router.report(reports).await;
+        let blocked = self.restrictions.hold_back(&mut reports);
+        let verdicts = blocked.explain(self.router.report(reports).await);
         self.metrics.judged(&verdicts, started.elapsed());
         verdicts
     }

@@ -13,7 +13,13 @@ use hexhail_protocol::{
 use hexhail_ring::Router;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{board, http, shared::Shared, stream, tokens::KEY_BYTES_MIN};
+use crate::{
+    access, board, http,
+    identity::{self, IdentityConfig, Provider},
+    shared::Shared,
+    stream,
+    tokens::KEY_BYTES_MIN,
+};
 
 /// For streams to end, and then as long again for HTTP calls.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -28,6 +34,7 @@ pub struct GatewayConfig {
     /// A proxy in front ends TLS, so plain HTTP may leave the machine.
     pub behind_proxy: bool,
     pub token_key: Vec<u8>,
+    pub identity: IdentityConfig,
     pub node_keys: NodeKeys,
 }
 
@@ -47,6 +54,8 @@ pub enum StartError {
     PlainHttp(SocketAddr),
     #[error("the token key must have {KEY_BYTES_MIN} bytes or more, and it has {0}")]
     ShortKey(usize),
+    #[error("identity.{0}")]
+    Identity(String),
     #[error("{of}: {cause}")]
     Tls { of: &'static str, cause: TlsError },
     #[error("cannot listen for {what} on {addr}: {cause}")]
@@ -65,6 +74,7 @@ pub struct Gateway {
 impl Gateway {
     pub async fn start(config: GatewayConfig, router: Router) -> Result<Self, StartError> {
         config.check()?;
+        let provider = Provider::new(&config.identity).map_err(StartError::Identity)?;
         let http_tls = config.tls.as_ref().map(|_| config.identity(b"http/1.1")).transpose()?;
         let quic_tls = config.identity(ALPN)?;
 
@@ -76,8 +86,11 @@ impl Gateway {
         let quic_addr = socket.local_addr().map_err(no_quic)?;
         let quic = stream::quic::endpoint(socket, quic_tls, &config.token_key).map_err(no_quic)?;
 
-        let shared = Shared::new(router, &config.token_key, config.quic_endpoint(quic_addr));
+        let shared =
+            Shared::new(router, &config.token_key, provider, config.quic_endpoint(quic_addr));
         let shared = Arc::new(shared);
+        access::follow(&shared);
+        shared.spawn(identity::follow_keys(Arc::clone(&shared)));
         shared.spawn(stream::follow_cluster(Arc::clone(&shared)));
         shared.spawn(board::follow_store(Arc::clone(&shared)));
         shared.spawn(stream::quic::accept(Arc::clone(&shared), quic.clone()));
@@ -165,6 +178,7 @@ mod tests {
             tls: None,
             behind_proxy: false,
             token_key: vec![7; 32],
+            identity: IdentityConfig::default(),
             node_keys: NodeKeys::generate().unwrap().0,
         }
     }

@@ -10,7 +10,8 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Tokens, alias::AliasKey, board::Board, metrics::Metrics, rate::RiderRates, stream::Switchboard,
+    Tokens, access::Restrictions, alias::AliasKey, board::Board, identity::Provider,
+    metrics::Metrics, rate::RiderRates, stream::Switchboard, tracker::LinkKey,
 };
 
 /// The bytes of large HTTP bodies that may be half read at once.
@@ -19,6 +20,9 @@ const UPLOAD_BYTES_MAX: usize = 256 << 20;
 pub struct Shared {
     pub router: Router,
     pub tokens: Tokens,
+    pub provider: Option<Provider>,
+    pub restrictions: Restrictions,
+    pub link_key: LinkKey,
     pub alias_key: AliasKey,
     pub rider_rates: Mutex<RiderRates>,
     pub quote_rates: Mutex<RiderRates>,
@@ -38,10 +42,18 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(router: Router, token_key: &[u8], quic: QuicEndpoint) -> Self {
+    pub fn new(
+        router: Router,
+        token_key: &[u8],
+        provider: Option<Provider>,
+        quic: QuicEndpoint,
+    ) -> Self {
         Self {
             router,
             tokens: Tokens::new(token_key),
+            provider,
+            restrictions: Restrictions::default(),
+            link_key: LinkKey::derive(token_key),
             alias_key: AliasKey::derive(token_key),
             rider_rates: Mutex::default(),
             quote_rates: Mutex::default(),

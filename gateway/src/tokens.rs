@@ -25,6 +25,8 @@ struct Claims {
     iss: Name,
     aud: Name,
     iat: i64,
+    /// `iat` in milliseconds, which tells apart the tokens on either side of a revocation.
+    iat_ms: Option<i64>,
     exp: i64,
     sub: Subject,
     role: Role,
@@ -45,7 +47,8 @@ impl Claims {
         let (iss, aud) = (Name::known(ISSUER), Name::known(audience));
         // Rounded up, so that a token lasts at least as long as was asked.
         let (iat, exp) = (issued_at.ms() / 1000, (expires_at.ms() + 999) / 1000);
-        Self { iss, aud, iat, exp, sub, role, market, product, tags, until: None }
+        let iat_ms = Some(issued_at.ms());
+        Self { iss, aud, iat, iat_ms, exp, sub, role, market, product, tags, until: None }
     }
 }
 
@@ -76,19 +79,7 @@ impl Tokens {
         settings: &Settings,
         now: Timestamp,
     ) -> Result<String, Problem> {
-        let TokenRequest { role, sub, market, product, tags, ttl } = request.clone();
-        let (tags, ttl) = (tags.unwrap_or_default(), ttl.unwrap_or(TokenRequest::DEFAULT_TTL));
-        within("ttl", ttl, Span::from_secs(1)..=TTL_MAX)
-            .and(within("the number of tags", tags.len(), 0..=TAGS_MAX))
-            .map_err(|bad| Code::Invalid.because(bad))?;
-        caller::product(settings, caller::market(settings, market.as_ref())?, product.as_ref())?;
-        if let Some(tag) = tags.iter().find(|tag| !settings.tags.contains(tag)) {
-            let known = settings.tags.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
-            return Err(Code::Invalid.because(format!("tags: {tag:?} is not one of: {known}")));
-        }
-        let (issued_at, expires_at) = (now, now + ttl);
-        let caller = Caller { role, sub, market, product, tags, issued_at, expires_at };
-        self.sign(&Claims::new(TOKEN_AUDIENCE, caller))
+        self.sign(&Claims::new(TOKEN_AUDIENCE, grant(request, settings, now)?))
     }
 
     /// A ticket for the caller's streams, and the moment by which it must be used.
@@ -137,13 +128,35 @@ impl Tokens {
             ErrorKind::ImmatureSignature => refuse("it is not valid yet"),
             _ => refuse("it is not an HS256 JWT with Hexhail's claims"),
         })?;
-        let Claims { iat, exp, sub, role, market, product, tags, until, .. } = decoded.claims;
+        let Claims { iat, iat_ms, exp, sub, role, market, product, tags, until, .. } =
+            decoded.claims;
         if now >= instant(exp) {
             return Err(refuse(&format!("it expired at {}", instant(exp))));
         }
-        let (issued_at, expires_at) = (instant(iat), instant(until.unwrap_or(exp)));
+        let (issued_at, expires_at) =
+            (iat_ms.map_or(instant(iat), Timestamp::from_ms), instant(until.unwrap_or(exp)));
         Ok(Caller { role, sub, market, product, tags, issued_at, expires_at })
     }
+}
+
+/// The caller that `request` describes, if the settings have its market, product and tags.
+pub(crate) fn grant(
+    request: &TokenRequest,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Caller, Problem> {
+    let TokenRequest { role, sub, market, product, tags, ttl } = request.clone();
+    let (tags, ttl) = (tags.unwrap_or_default(), ttl.unwrap_or(TokenRequest::DEFAULT_TTL));
+    within("ttl", ttl, Span::from_secs(1)..=TTL_MAX)
+        .and(within("the number of tags", tags.len(), 0..=TAGS_MAX))
+        .map_err(|bad| Code::Invalid.because(bad))?;
+    caller::product(settings, caller::market(settings, market.as_ref())?, product.as_ref())?;
+    if let Some(tag) = tags.iter().find(|tag| !settings.tags.contains(tag)) {
+        let known = settings.tags.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+        return Err(Code::Invalid.because(format!("tags: {tag:?} is not one of: {known}")));
+    }
+    let (issued_at, expires_at) = (now, now + ttl);
+    Ok(Caller { role, sub, market, product, tags, issued_at, expires_at })
 }
 
 fn rules(audience: &str) -> Validation {

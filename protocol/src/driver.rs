@@ -19,6 +19,8 @@ pub struct DriverStatus {
     pub owner: Name,
     /// Whether nearby lists the driver now.
     pub listed: bool,
+    /// An operator keeps the driver out of nearby and dispatch.
+    pub blocked: bool,
     /// `null` when the owner knows nothing of the driver.
     pub duty: Option<Duty>,
     pub last_fix: Option<FixStatus>,

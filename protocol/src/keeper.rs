@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Name, Timestamp,
+    access::{Bookmark, Changes},
     admin::{RingRequest, Usage},
     link::Call,
     ring::{Addr, Epoch, Generation, Layout, Ring, Wish},
@@ -51,12 +52,15 @@ pub struct Watch {
     pub ring: (Epoch, u64),
     /// The edition's version and time: a new store starts its versions again.
     pub edition: (u64, Timestamp),
+    /// Only gateways follow these.
+    pub restrictions: Option<Bookmark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct News {
     pub ring: Option<Ring>,
     pub edition: Option<Arc<Edition>>,
+    pub restrictions: Option<Changes>,
 }
 
 impl Call for Watch {

@@ -1,6 +1,7 @@
 //! What every part of Hexhail agrees on: validated domain and settings types, the messages, their
 //! one codec, and the QUIC link that carries them. It decides nothing.
 
+pub mod access;
 pub mod admin;
 pub mod auth;
 pub mod codec;

@@ -106,10 +106,14 @@ pub enum Verdict {
     RateLimited,
     /// Never judged: its owner could not be reached in time. Send it again.
     Unavailable,
+    /// An operator has blocked the driver, who stays out of nearby and dispatch.
+    Blocked,
+    /// Never the answer to a ping: why a driver was taken offline.
+    Revoked,
 }
 
 impl Verdict {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Applied,
         Self::Invalid,
         Self::NoFix,
@@ -119,6 +123,8 @@ impl Verdict {
         Self::Teleport,
         Self::RateLimited,
         Self::Unavailable,
+        Self::Blocked,
+        Self::Revoked,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -132,6 +138,8 @@ impl Verdict {
             Self::Teleport => "teleport",
             Self::RateLimited => "rate_limited",
             Self::Unavailable => "unavailable",
+            Self::Blocked => "blocked",
+            Self::Revoked => "revoked",
         }
     }
 }

@@ -37,6 +37,7 @@ pub enum Code {
     OfferGone,
     IllegalTransition,
     DriverBusy,
+    DriverBlocked,
 }
 
 impl Code {
@@ -49,7 +50,7 @@ impl Code {
             NotFound => 404,
             MethodNotAllowed => 405,
             LastWorker | Conflict | QuoteExpired | QuoteUsed | RiderBusy | OfferGone
-            | IllegalTransition | DriverBusy => 409,
+            | IllegalTransition | DriverBusy | DriverBlocked => 409,
             TooLarge => 413,
             Invalid | OutsideServiceArea | KeyReused => 422,
             RateLimited => 429,

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use hexhail_protocol::{
     Name,
+    access::{Bookmark, Changes},
     keeper::{News, Watch},
     link::{LinkError, Node},
     ring::{Addr, Ring},
@@ -22,7 +23,10 @@ pub struct Cluster {
     store: StoreClient,
     view: watch::Sender<Option<Arc<View>>>,
     edition: watch::Sender<Option<Arc<Edition>>>,
+    reader: watch::Sender<Option<(u64, Reader)>>,
 }
+
+type Reader = Arc<dyn Fn(Changes) + Send + Sync>;
 
 /// Why a worker gave no answer.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,9 +45,16 @@ impl Cluster {
     /// Follows the record for as long as `node` runs.
     pub fn follow(node: Node, stores: Vec<Addr>) -> Self {
         let store = StoreClient::new(node.clone(), stores);
-        let cluster = Self { node, store, view: Default::default(), edition: Default::default() };
+        let (view, edition, reader) = Default::default();
+        let cluster = Self { node, store, view, edition, reader };
         cluster.node.spawn(cluster.clone().watch_keeper());
         cluster
+    }
+
+    /// Hands `reader` every revocation and block, and then each change. The keeper takes a change
+    /// to be in force once `reader` has returned. No two nodes may give the same `id`.
+    pub fn follow_restrictions(&self, id: u64, reader: impl Fn(Changes) + Send + Sync + 'static) {
+        self.reader.send_replace(Some((id, Arc::new(reader))));
     }
 
     pub fn node(&self) -> &Node {
@@ -122,11 +133,32 @@ impl Cluster {
 
     async fn watch_keeper(self) {
         // What the keeper last sent. Asking by that, and not by what we hold, cannot spin.
-        let mut known = Watch { ring: Default::default(), edition: Default::default() };
+        let mut known =
+            Watch { ring: Default::default(), edition: Default::default(), restrictions: None };
+        let (mut readers, mut reader) = (self.reader.subscribe(), None);
+        readers.mark_changed();
         let (mut patience, mut reachable) = (WATCH_WAIT * 3, true);
         loop {
-            match self.store.call_within(&Scope::Cluster, &known, patience).await {
-                Ok(News { ring, edition }) => {
+            let news = tokio::select! {
+                biased;
+                _ = readers.changed() => None,
+                news = self.store.call_within(&Scope::Cluster, &known, patience) => Some(news),
+            };
+            match news {
+                None => {
+                    let id;
+                    (id, reader) = readers.borrow_and_update().clone().unzip();
+                    known.restrictions =
+                        id.map(|reader| Bookmark { reader, store: None, version: 0 });
+                }
+                Some(Ok(News { ring, edition, restrictions })) => {
+                    if let (Some(changes), Some(read), Some(reader)) =
+                        (restrictions, &mut known.restrictions, &reader)
+                    {
+                        read.store = Some(changes.store);
+                        read.version = changes.restrictions.last().map_or(0, |last| last.version);
+                        reader(changes);
+                    }
                     if let Some(edition) = edition {
                         known.edition = (edition.version, edition.applied_at);
                         self.edition.send_replace(Some(edition));
@@ -140,7 +172,7 @@ impl Cluster {
                     }
                     (patience, reachable) = (WATCH_WAIT * 3, true);
                 }
-                Err(problem) => {
+                Some(Err(problem)) => {
                     if reachable {
                         tracing::warn!("waiting for the store, on the last ring if any: {problem}");
                     }

@@ -1,6 +1,7 @@
 //! One module for each command, and what they share.
 
 pub mod config;
+pub mod driver;
 pub mod ring;
 pub mod serve;
 pub mod store;
@@ -40,6 +41,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Gateway(args) => serve::gateway(args, &context).await,
         Command::Token(args) => token::run(args, &context),
         Command::Ring(command) => ring::run(command, &context).await,
+        Command::Driver(command) => driver::run(command, &context).await,
         Command::Config(command) => config::run(command, &context).await,
         Command::Store(args) => store::run(args, &context).await,
         Command::Bench(command) => {

@@ -8,7 +8,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hexhail_gateway::PublicTls;
+use hexhail_gateway::{IdentityConfig, PublicTls};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,7 @@ use crate::commands::store;
 pub struct Config {
     pub settings: Settings,
     pub gateway: Gateway,
+    pub identity: IdentityConfig,
     pub log: Log,
     pub store: store::Section,
     /// The cluster's settings that were spelled out, and not left to default.
@@ -31,6 +32,7 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 struct Local {
     gateway: Gateway,
+    identity: IdentityConfig,
     log: Log,
     store: store::Section,
 }
@@ -87,10 +89,10 @@ impl Config {
         }
         let mut given = layers.table;
         let local = keys::local_sections().filter_map(|section| given.remove_entry(&section));
-        let Local { gateway, log, store } = keys::read(local.collect())?;
+        let Local { gateway, identity, log, store } = keys::read(local.collect())?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
-        Ok(Self { settings, gateway, log, store, given })
+        Ok(Self { settings, gateway, identity, log, store, given })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.

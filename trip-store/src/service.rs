@@ -141,17 +141,17 @@ impl Vault for Service {
         self.shards[0].term()
     }
 
-    fn load(&self, key: &'static str) -> BoxFuture<'_, StoreReply<Option<Vec<u8>>>> {
+    fn load(&self, key: Name) -> BoxFuture<'_, StoreReply<Option<Vec<u8>>>> {
         Box::pin(async move {
-            let entry = self.shards[0].ask(LoadCluster(Name::known(key))).await?;
+            let entry = self.shards[0].ask(LoadCluster(key)).await?;
             Ok(entry.map(|entry| Arc::unwrap_or_clone(entry).value.into_bytes()))
         })
     }
 
-    fn save(&self, term: Term, key: &'static str, value: Vec<u8>) -> BoxFuture<'_, StoreReply<()>> {
+    fn save(&self, term: Term, key: Name, value: Vec<u8>) -> BoxFuture<'_, StoreReply<()>> {
         Box::pin(async move {
             let value = String::from_utf8(value).map_err(|error| Code::Invalid.because(error))?;
-            let entry = Arc::new(ClusterEntry { name: Name::known(key), value });
+            let entry = Arc::new(ClusterEntry { name: key, value });
             self.shards[0].ask_in(term, SaveCluster(entry)).await
         })
     }

@@ -1,10 +1,6 @@
 //! The operators' calls.
 
-use axum::{
-    Json,
-    extract::{Path, rejection::PathRejection},
-    http::StatusCode,
-};
+use axum::{Json, http::StatusCode};
 use hexhail_protocol::{
     Code, DriverId, Name, Problem,
     admin::{ClusterConfig, ClusterUsage, Owner, RingPlan, RingRequest, RingStatus},
@@ -19,6 +15,7 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
+    access::NamedDriver,
     extract::{Auth, Ops, Params, Text, optional},
 };
 use crate::{caller, driver, json};
@@ -50,7 +47,8 @@ async fn issue_token(
     let (mut request, edition) = (json::parse::<TokenRequest>(&body)?, shared.edition()?);
     // Written out, so that reordering the markets moves nobody to another city.
     request.market = Some(caller::market(&edition.settings, request.market.as_ref())?.name.clone());
-    let token = shared.tokens.issue(&request, &edition.settings, shared.now())?;
+    let now = shared.after_revocation(request.role, &request.sub);
+    let token = shared.tokens.issue(&request, &edition.settings, now)?;
     Ok((StatusCode::CREATED, Json(IssuedToken { token })))
 }
 
@@ -76,15 +74,14 @@ impl MarketParams {
 async fn show_driver(
     shared: State,
     _: Auth<Ops>,
-    id: Result<Path<DriverId>, PathRejection>,
-    Params(market): Params<MarketParams>,
+    NamedDriver { market, id }: NamedDriver,
 ) -> Answer<Json<DriverStatus>> {
-    let Path(id) = id.map_err(|why| Code::Invalid.because(format!("id: {why}")))?;
-    let edition = shared.edition()?;
-    let market = market.resolve(&edition)?;
+    let (edition, blocked_at) =
+        (shared.edition()?, shared.restrictions.blocked_at(&market, id.as_str()));
     let read = ReadClaim { market: market.clone(), driver: id.clone() };
     let (known, claim) = tokio::join!(shared.router.sighting(&market, &id), shared.owner(&read));
-    Ok(Json(driver::status(id, market, known?, claim?, &edition, shared.now())))
+    let status = driver::status(id, market, known?, claim?, &edition, shared.now());
+    Ok(Json(driver::with_block(status, blocked_at)))
 }
 
 /// Show the ring

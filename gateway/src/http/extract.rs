@@ -61,7 +61,7 @@ impl<R: Roles> FromRequestParts<Arc<Shared>> for Auth<R> {
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| Code::Unauthorized.because("Authorization: send `Bearer <token>`"))?;
-        let caller = shared.tokens.check_token(token.trim(), shared.now())?;
+        let caller = shared.authenticate(token.trim()).await?;
         caller.require(R::ALLOWED)?;
         Ok(Self(caller, PhantomData))
     }
@@ -86,6 +86,7 @@ impl<R: Roles> FromRequestParts<Arc<Shared>> for StreamAuth<R> {
             return Auth::from_request_parts(parts, shared).await.map(Self);
         };
         let caller = shared.tokens.check_ticket(&ticket, shared.now())?;
+        shared.require_valid(&caller)?;
         caller.require(R::ALLOWED)?;
         Ok(Self(Auth(caller, PhantomData)))
     }

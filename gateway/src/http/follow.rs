@@ -12,7 +12,7 @@ use axum::{
         sse::{Event, KeepAlive, Sse},
     },
 };
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use hexhail_protocol::{
     Code,
     ride::Position,
@@ -70,7 +70,7 @@ async fn follow_trip(
         // The one answer after which a browser does not reconnect.
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    let now = Instant::now();
+    let (now, revoked) = (Instant::now(), shared.restrictions.revocation_of(caller.clone()));
     let follower = Follower {
         ends: now + caller.expires_at.since(shared.now()).duration(),
         stopping: shared.stopping.child_token(),
@@ -89,7 +89,8 @@ async fn follow_trip(
     });
     // The header keeps nginx from holding events back.
     let unbuffered = [("x-accel-buffering", "no")];
-    Ok((unbuffered, Sse::new(events).keep_alive(KeepAlive::default())).into_response())
+    Ok((unbuffered, Sse::new(events.take_until(revoked)).keep_alive(KeepAlive::default()))
+        .into_response())
 }
 
 struct Follower {

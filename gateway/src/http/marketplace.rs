@@ -45,6 +45,7 @@ async fn assign(
     Text(body): Text,
 ) -> Answer<Json<TripView>> {
     let (AssignRequest { driver_id: driver }, actor) = (json::parse(&body)?, ops.actor()?);
+    shared.restrictions.require_unblocked(trip.market(), driver.as_str())?;
     shown(&shared, shared.owner(&AssignDriver { trip, driver, operator: ops.sub }).await, &actor)
         .await
 }

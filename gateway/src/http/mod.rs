@@ -1,5 +1,6 @@
 //! The HTTP interface: its routes, and the OpenAPI file that is made from them.
 
+mod access;
 mod admin;
 mod extract;
 mod follow;
@@ -10,6 +11,7 @@ mod positions;
 mod profile;
 mod refusal;
 mod service;
+mod track;
 mod trips;
 
 use std::sync::Arc;
@@ -42,6 +44,8 @@ struct Outline;
 fn routes() -> (axum::Router<Arc<Shared>>, Value) {
     let (routes, document) = Routes::with_openapi(Outline::openapi())
         .merge(service::routes())
+        .merge(access::routes())
+        .merge(track::routes())
         .merge(positions::routes())
         .merge(trips::routes())
         .merge(follow::routes())

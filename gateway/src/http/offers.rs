@@ -39,6 +39,9 @@ async fn answer(
     accept: bool,
 ) -> Result<Answered, Problem> {
     shared.actor_on(driver, "offer", offer.market())?;
+    if accept {
+        shared.restrictions.require_unblocked(offer.market(), driver.sub.as_str())?;
+    }
     shared.owner(&AnswerOffer { offer, driver: driver.sub.clone().into(), accept }).await
 }
 

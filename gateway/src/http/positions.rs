@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{cadence, driver::cause, json, pings::driver_reports, stream::websocket};
 
-const VERDICT: HeaderName = HeaderName::from_static("hexhail-ping");
+pub const VERDICT: HeaderName = HeaderName::from_static("hexhail-ping");
 const NEXT_PING_MS: HeaderName = HeaderName::from_static("hexhail-next-ping-ms");
 
 pub fn routes() -> Routes {

@@ -43,6 +43,7 @@ async fn health() -> &'static str {
 async fn readiness(shared: State) -> Answer<&'static str> {
     shared.require_running()?;
     shared.edition()?;
+    shared.restrictions.require_loaded()?;
     if !shared.router.is_ready() {
         return Err(Code::Unavailable.because("no worker is serving").into());
     }

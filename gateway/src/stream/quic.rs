@@ -108,7 +108,7 @@ async fn greet(shared: Arc<Shared>, incoming: Incoming, _place: OwnedSemaphorePe
     else {
         return;
     };
-    match first.map_err(unreadable).and_then(|first| identify(&shared, &first)) {
+    match identify(&shared, first).await {
         Ok(caller) => {
             let serving = serve(Arc::clone(&shared), connection, (send, receive), caller, seat);
             shared.streams.spawn(shared.until_stopped(serving));
@@ -121,11 +121,14 @@ async fn greet(shared: Arc<Shared>, incoming: Incoming, _place: OwnedSemaphorePe
     }
 }
 
-fn identify(shared: &Shared, first: &[u8]) -> Result<Caller, Problem> {
-    let Up::Token { token } = open(first)? else {
+async fn identify(
+    shared: &Shared,
+    first: Result<impl AsRef<[u8]>, FrameError>,
+) -> Result<Caller, Problem> {
+    let Up::Token { token } = open(first.map_err(unreadable)?.as_ref())? else {
         return Err(Code::Unauthorized.because("the first message must be a token"));
     };
-    let caller = shared.tokens.check_token(&token, shared.now())?;
+    let caller = shared.authenticate(&token).await?;
     session::admit(&caller, &*shared.edition()?).map(|()| caller)
 }
 
@@ -244,8 +247,8 @@ async fn answer(
     receive: RecvStream,
     allowance: &Allowance,
 ) -> Result<Vec<u8>, Problem> {
-    caller.require_unexpired(shared.now())?;
     let request = frame::read_last(receive, allowance.request_bytes).await;
+    shared.require_valid(caller)?;
     let request = open(&request.map_err(unreadable)?)?;
     Ok(match request {
         Request::Pings(pings) => {

@@ -52,7 +52,7 @@ pub trait Wire {
     fn renewed(&mut self, _caller: &Arc<Caller>) {}
 }
 
-/// Serves `caller` until the connection ends, their token expires or the gateway stops.
+/// Serves `caller` until the connection ends, their token expires or is revoked, or the gateway stops.
 pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
     let (motion, waiting, desk, told) = Default::default();
     let mut session =
@@ -125,6 +125,7 @@ impl<W: Wire> Session<'_, W> {
     }
 
     async fn greet(&mut self) -> Result<(), Closed> {
+        self.end_if_invalid().await?;
         self.send(Down::Welcome {}).await?;
         self.update_cadence().await?;
         self.update_work().await
@@ -153,19 +154,27 @@ impl<W: Wire> Session<'_, W> {
         Ok(())
     }
 
+    async fn end_if_invalid(&mut self) -> Result<(), Closed> {
+        match self.shared.require_valid(&self.caller) {
+            Ok(()) => Ok(()),
+            Err(problem) => self.end_with(Down::Error(problem)).await,
+        }
+    }
+
     fn next_check(&self) -> Duration {
         self.caller.expires_at.since(self.shared.now()).duration().min(PROBE_EVERY)
     }
 
     async fn on_timer(&mut self) -> Result<(), Closed> {
-        if let Err(expired) = self.caller.require_unexpired(self.shared.now()) {
-            return self.end_with(Down::Error(expired)).await;
-        }
+        self.end_if_invalid().await?;
         timeout(SEND_TIMEOUT, self.wire.probe()).await.unwrap_or(Err(Closed))
     }
 
     async fn on_notice(&mut self, notice: Notice) -> Result<(), Closed> {
+        // On any notice, since a full inbox drops the one that says so.
+        self.end_if_invalid().await?;
         match notice {
+            Notice::Revoked => {}
             Notice::Send(message) => self.send(message).await?,
             Notice::SettingsChanged => self.update_cadence().await?,
             Notice::WorkChanged => {}
@@ -189,7 +198,7 @@ impl<W: Wire> Session<'_, W> {
                 Ok(true) => return self.update_cadence().await,
                 Err(problem) => problem,
             },
-            Ok(Some(Up::Token { token })) => match self.renew(&token) {
+            Ok(Some(Up::Token { token })) => match Box::pin(self.renew(&token)).await {
                 Ok(()) => return self.greet().await,
                 Err(problem) => problem,
             },
@@ -206,7 +215,7 @@ impl<W: Wire> Session<'_, W> {
     fn enqueue(&mut self, ping: Ping) -> Result<bool, Problem> {
         self.caller.require(&[Role::Driver])?;
         let (edition, now) = (self.shared.edition()?, self.shared.now());
-        self.caller.require_unexpired(now)?;
+        self.shared.require_valid(&self.caller)?;
         let reports = driver_reports(&self.caller, &mut [ping], &edition, now)?;
         let was_parked = self.motion.is_parked();
         if let Some(fix) = reports.reports.last().and_then(|report| report.fix.ok()) {
@@ -216,8 +225,8 @@ impl<W: Wire> Session<'_, W> {
         Ok(self.motion.is_parked() != was_parked)
     }
 
-    fn renew(&mut self, token: &str) -> Result<(), Problem> {
-        let new = self.shared.tokens.check_token(token, self.shared.now())?;
+    async fn renew(&mut self, token: &str) -> Result<(), Problem> {
+        let new = self.shared.authenticate(token).await?;
         let edition = self.shared.edition()?;
         let market = |caller: &Caller| caller.market(&edition.settings).map(|market| &market.name);
         let old = &self.caller;

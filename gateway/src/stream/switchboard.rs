@@ -24,6 +24,8 @@ pub enum Notice {
     /// The driver's offer or trip, on the board.
     WorkChanged,
     Stopping,
+    /// Some of the caller's tokens have ended.
+    Revoked,
 }
 
 struct Line {
@@ -54,6 +56,12 @@ impl Switchboard {
 
     pub fn dismiss_all(&self) {
         self.tell_all(|| Notice::Stopping);
+    }
+
+    pub fn tell_revoked(&self, caller: &(Role, Subject)) {
+        if let Some(lines) = self.0.get(caller) {
+            lines.iter().for_each(|line| drop(line.inbox.try_send(Notice::Revoked)));
+        }
     }
 
     fn tell_all(&self, notice: impl Fn() -> Notice) {

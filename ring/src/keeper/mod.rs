@@ -4,14 +4,16 @@
 
 mod changes;
 mod membership;
+mod register;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use hexhail_protocol::{
-    Code,
+    Code, Name, Problem,
+    access::{Bookmark, Restrict},
     admin::{RingRequest, Usage},
     keeper::{ApplySettings, Heartbeat, HeartbeatAck, Intent, KeeperUsage, News, Watch},
     link::{self, Handlers, Node},
@@ -22,15 +24,21 @@ use hexhail_protocol::{
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
-    sync::{Notify, watch},
-    time::{sleep, timeout},
+    sync::{Notify, mpsc, oneshot, watch},
+    time::{Instant, sleep, timeout},
 };
 
-use self::membership::Membership;
+use self::{
+    membership::Membership,
+    register::{Draft, Published, Register, page_key},
+};
 
 /// How long a [`Watch`] waits for news.
 pub(crate) const WATCH_WAIT: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(25);
+/// A gateway that has not asked for this long is not waited for, and none is waited for longer.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+const RESTRICTS_WAITING_MAX: usize = 1024;
 const RING: &str = "ring";
 const SETTINGS: &str = "settings";
 
@@ -46,9 +54,9 @@ pub struct Term {
 pub trait Vault: Send + Sync {
     /// `Ok` only while this process is the writer.
     fn term(&self) -> StoreReply<Term>;
-    fn load(&self, key: &'static str) -> BoxFuture<'_, StoreReply<Option<Vec<u8>>>>;
+    fn load(&self, key: Name) -> BoxFuture<'_, StoreReply<Option<Vec<u8>>>>;
     /// Durable and atomic, and refused once `term` is over.
-    fn save(&self, term: Term, key: &'static str, value: Vec<u8>) -> BoxFuture<'_, StoreReply<()>>;
+    fn save(&self, term: Term, key: Name, value: Vec<u8>) -> BoxFuture<'_, StoreReply<()>>;
 }
 
 /// Checks what [`Settings::validate`] leaves to other crates.
@@ -69,11 +77,18 @@ struct Reign {
     changed: Notify,
     saved: watch::Sender<Record>,
     applying: tokio::sync::Mutex<()>,
+    restricts: mpsc::Sender<Waiting>,
+    /// The version of the restrictions that each gateway has, and when it said so.
+    readers: watch::Sender<BTreeMap<u64, (u64, Instant)>>,
 }
+
+type Waiting = (Restrict, oneshot::Sender<Result<u64, Problem>>);
 
 struct Record {
     ring: Ring,
     edition: Arc<Edition>,
+    /// `None` while they load, which the ring does not wait for.
+    restrictions: Option<Published>,
 }
 
 /// Keeps the record whenever `vault` allows. A store that has no settings yet takes `seed`.
@@ -90,6 +105,7 @@ pub fn serve(
         .on(&keeper, Keeper::watch)
         .on(&keeper, Keeper::change_ring)
         .on(&keeper, Keeper::apply_settings)
+        .on(&keeper, Keeper::restrict)
         .on(&keeper, Keeper::usage);
     keeper.node.clone().spawn(async move {
         loop {
@@ -108,23 +124,30 @@ impl Keeper {
     /// Runs one term, to its end.
     async fn keep(&self, seed: &Settings) -> StoreReply<Infallible> {
         let term = self.vault.term()?;
-        let edition = match self.load::<Edition>(SETTINGS).await? {
+        let edition = match self.load::<Edition>(Name::known(SETTINGS)).await? {
             Some(edition) => edition,
             None => {
                 let edition = Edition::new(seed.clone(), None, self.node.now());
-                self.save(term, SETTINGS, &edition).await?;
+                self.save(term, Name::known(SETTINGS), &edition).await?;
                 edition
             }
         };
-        let stored = self.load(RING).await?.unwrap_or_default();
+        let stored = self.load(Name::known(RING)).await?.unwrap_or_default();
         let membership = Membership::new(stored, term.store, &edition.settings, self.node.now());
         let ring = membership.ring().clone();
-        self.save(term, RING, &ring).await?;
+        self.save(term, Name::known(RING), &ring).await?;
+        let (restricts, waiting) = mpsc::channel(RESTRICTS_WAITING_MAX);
         let reign = Arc::new(Reign {
             term,
             membership: Mutex::new(membership),
             changed: Notify::new(),
-            saved: watch::Sender::new(Record { ring, edition: Arc::new(edition) }),
+            saved: watch::Sender::new(Record {
+                ring,
+                edition: Arc::new(edition),
+                restrictions: None,
+            }),
+            restricts,
+            readers: Default::default(),
             applying: Default::default(),
         });
         self.reign.send_replace(Some(Arc::clone(&reign)));
@@ -132,6 +155,7 @@ impl Keeper {
         tokio::select! {
             ended = self.judge(&reign) => ended,
             ended = self.publish(&reign) => ended,
+            ended = self.keep_register(&reign, waiting) => ended,
         }
     }
 
@@ -147,18 +171,47 @@ impl Keeper {
         loop {
             reign.changed.notified().await;
             let ring = reign.membership.lock().ring().clone();
-            self.save(reign.term, RING, &ring).await?;
+            self.save(reign.term, Name::known(RING), &ring).await?;
             reign.saved.send_modify(|record| record.ring = ring);
         }
     }
 
-    async fn load<T: DeserializeOwned>(&self, key: &'static str) -> StoreReply<Option<T>> {
-        let stored = self.vault.load(key).await?.map(|json| serde_json::from_slice(&json));
+    async fn keep_register(
+        &self,
+        reign: &Reign,
+        mut waiting: mpsc::Receiver<Waiting>,
+    ) -> StoreReply<Infallible> {
+        let (mut register, mut published) = (Register::default(), Published::default());
+        for page in 0.. {
+            let Some(page) = self.load(page_key(page)).await? else { break };
+            register.restore(page, &mut published);
+        }
+        reign.saved.send_modify(|record| record.restrictions = Some(published));
+        loop {
+            let (mut batch, mut draft) = (Vec::new(), Draft::default());
+            waiting.recv_many(&mut batch, RESTRICTS_WAITING_MAX).await;
+            let apply = |(change, caller)| (register.apply(change, &mut draft), caller);
+            let outcomes: Vec<_> = batch.into_iter().map(apply).collect();
+            // In order, so that a crash leaves no gap between pages.
+            for &page in &draft.pages {
+                self.save(reign.term, page_key(page), &register.page(page)).await?;
+            }
+            reign
+                .saved
+                .send_modify(|record| record.restrictions.get_or_insert_default().take(draft));
+            for (outcome, caller) in outcomes {
+                let _ = caller.send(outcome);
+            }
+        }
+    }
+
+    async fn load<T: DeserializeOwned>(&self, key: Name) -> StoreReply<Option<T>> {
+        let stored = self.vault.load(key.clone()).await?.map(|json| serde_json::from_slice(&json));
         let unreadable = |error| Code::Unavailable.because(format!("the stored {key}: {error}"));
         Ok(stored.transpose().map_err(unreadable)?)
     }
 
-    async fn save(&self, term: Term, key: &'static str, value: &impl Serialize) -> StoreReply<()> {
+    async fn save(&self, term: Term, key: Name, value: &impl Serialize) -> StoreReply<()> {
         let json = serde_json::to_vec(value).expect("the record's maps have text keys");
         self.vault.save(term, key, json).await
     }
@@ -177,13 +230,20 @@ impl Keeper {
     }
 
     async fn watch(self: Arc<Self>, known: Watch) -> StoreReply<News> {
-        let news = |Record { ring, edition }: &Record| News {
+        let reign = self.reign()?;
+        let store = reign.term.store;
+        let news = |Record { ring, edition, restrictions }: &Record| News {
             ring: (ring.version() != known.ring).then(|| ring.clone()),
             edition: ((edition.version, edition.applied_at) != known.edition)
                 .then(|| edition.clone()),
+            restrictions: (restrictions.as_ref().zip(known.restrictions))
+                .and_then(|(published, read)| published.after(read, store)),
         };
-        let nothing = News { ring: None, edition: None };
-        let mut saved = self.reign()?.saved.subscribe();
+        let nothing = News { ring: None, edition: None, restrictions: None };
+        if let Some(read) = known.restrictions {
+            reign.note(read);
+        }
+        let mut saved = reign.saved.subscribe();
         let _ = timeout(WATCH_WAIT, saved.wait_for(|record| news(record) != nothing)).await;
         Ok(news(&self.reign()?.saved.borrow()))
     }
@@ -216,7 +276,7 @@ impl Keeper {
         let checked = settings.validate().and_then(|()| (self.check)(&settings));
         checked.map_err(|bad| Code::Invalid.because(bad))?;
         let edition = Arc::new(Edition::new(settings, Some(&current), self.node.now()));
-        self.save(reign.term, SETTINGS, &edition).await?;
+        self.save(reign.term, Name::known(SETTINGS), &edition).await?;
         reign.saved.send_modify(|record| record.edition = Arc::clone(&edition));
         let revision = reign.decide(|membership| {
             membership.configure(&edition.settings, self.node.now());
@@ -227,12 +287,33 @@ impl Keeper {
         Ok(edition)
     }
 
+    async fn restrict(self: Arc<Self>, change: Restrict) -> StoreReply<u64> {
+        let (reign, (caller, outcome)) = (self.reign()?, oneshot::channel());
+        let queued = reign.restricts.try_send((change, caller));
+        queued
+            .map_err(|_| Code::Overloaded.because("too many revocations and blocks are waiting"))?;
+        let version = outcome.await.map_err(|_| StoreRefusal::NotWriter(None))??;
+        let (mut readers, asked) = (reign.readers.subscribe(), Instant::now());
+        let is_done =
+            |&(has, heard): &(u64, Instant)| has >= version || asked - heard > READER_PATIENCE;
+        let _ = timeout(READER_PATIENCE, readers.wait_for(|all| all.values().all(is_done))).await;
+        Ok(version)
+    }
+
     async fn usage(self: Arc<Self>, _: KeeperUsage) -> StoreReply<Usage> {
         self.reign().map(|_| link::usage())
     }
 }
 
 impl Reign {
+    fn note(&self, read: Bookmark) {
+        let has = if read.store == Some(self.term.store) { read.version } else { 0 };
+        self.readers.send_modify(|readers| {
+            readers.retain(|_, (_, heard)| heard.elapsed() <= READER_PATIENCE);
+            readers.insert(read.reader, (has, Instant::now()));
+        });
+    }
+
     /// Runs `decision`, and has the ring saved if it changed.
     fn decide<T>(&self, decision: impl FnOnce(&mut Membership) -> T) -> T {
         let mut membership = self.membership.lock();
