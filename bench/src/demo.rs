@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use hexhail_client::Client;
 use hexhail_protocol::{
     Name, Point,
@@ -13,6 +12,7 @@ use hexhail_protocol::{
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, MissedTickBehavior};
 
+pub use crate::session::centre;
 use crate::{fleet::Random, session::caller};
 
 const CARS: usize = 2000;
@@ -22,11 +22,6 @@ const BLOCK_M: f64 = 250.0;
 const TURNS: usize = 20;
 /// The token is renewed, and changed settings are taken up, this often.
 const SHIFT: Duration = Duration::from_secs(60);
-
-/// The middle of the city, where the first market covers the world.
-pub fn centre() -> Point {
-    Point::new(52.52, 13.405).expect("Berlin is on Earth")
-}
 
 /// Drives the city until dropped. `client` is an operator's.
 pub async fn run(client: Client) {
@@ -44,10 +39,11 @@ async fn shift(client: &Client, cars: &mut Vec<Car>) -> anyhow::Result<()> {
     let feed = caller(client, Role::Fleet, "demo").await?.feed();
     let mut random = Random::seed_from_u64(if cars.is_empty() { 1 } else { rand::random() });
     if cars.is_empty() {
-        let parked: Vec<_> = (0..CARS).map(|n| Car::new(n, centre(), &mut random)).collect();
+        let centre = centre(&settings)?;
+        let parked: Vec<_> = (0..CARS).map(|n| Car::new(n, centre, &mut random)).collect();
         let pings = parked.iter().map(|car| car.entry(&settings));
         let receipt = feed.pings(pings.collect()).await?;
-        (receipt.applied > 0).then_some(()).context("no ping was applied")?;
+        anyhow::ensure!(receipt.applied > 0, "no ping was applied");
         *cars = parked;
     }
     let location = &settings.location;

@@ -4,7 +4,11 @@
 pub mod city;
 pub mod cluster;
 pub mod demo;
+pub mod faults;
 pub mod fleet;
+pub mod load;
+pub mod output;
+pub mod replay;
 pub mod session;
 
 use std::path::PathBuf;
@@ -13,18 +17,35 @@ use hexhail_client::Client;
 pub use hexhail_protocol::table;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Time pings from the drivers of a skewed, moving city
+    Pings(load::Load),
+    /// Time nearby queries over that city
+    Nearby(load::nearby::Args),
+    /// Play a CSV file of real fixes through a gateway
+    Replay(replay::Args),
+    /// Start a cluster of processes, and break it under load
+    Faults(faults::Args),
+}
 
 /// What the command line gives every benchmark.
 pub struct Context {
-    /// An operator of the cluster under test.
-    pub client: Client,
+    /// An operator of the cluster under test, which only some benchmarks need.
+    pub client: anyhow::Result<Client>,
     /// Print one JSON value in place of tables.
     pub json: bool,
     /// The `hexhail` binary, for the benchmarks that start a cluster of their own.
     pub exe: PathBuf,
+    /// Settings for such a cluster, each as `key=value`.
+    pub sets: Vec<String>,
 }
 
-pub async fn run(command: Command, _context: Context) -> anyhow::Result<()> {
-    match command {}
+pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
+    let Context { client, json, exe, sets } = context;
+    match command {
+        Command::Pings(load) => load::pings::run(&client?, &load).await?.print(json),
+        Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
+        Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
+        Command::Faults(args) => faults::run(&exe, &sets, &args).await?.print(json),
+    }
 }

@@ -77,12 +77,12 @@ impl Connection {
 
     /// The nearest fresh, free drivers. QUIC only.
     pub async fn nearby(&mut self, query: Nearby) -> Result<NearbyAnswer, Error> {
-        let Wire::Quic(quic) = &self.0 else {
+        let Wire::Quic(Quic { calls, .. }) = &self.0 else {
             return Err(Error::Setup("a WebSocket carries no nearby queries".into()));
         };
         let request = codec::seal(&Request::Nearby(vec![query]));
-        let answer = quic.calls.call::<NearbyReply>(request).await??.pop();
-        Ok(answer.ok_or_else(|| quic.calls.gateway.unexpected("a query went unanswered"))??)
+        let answer = calls.call::<NearbyReply>(request).await??.pop();
+        Ok(answer.ok_or_else(|| calls.gateway.unexpected("a query went unanswered"))??)
     }
 
     pub(crate) fn gateway(&self) -> &Arc<Gateway> {

@@ -32,7 +32,7 @@ pub enum Event {
     /// The stream is trying again. After [`Code::Unauthorized`] or [`Code::Forbidden`] it first
     /// waits for [`Client::renew_token`].
     Disconnected(Error),
-    /// A message that the stream does not act on by itself.
+    /// An offer, a change of trip, a refused ping: all but the stream's own upkeep.
     Message(Down),
 }
 
@@ -158,13 +158,14 @@ impl Pinger {
                     Down::Reconnect {} => {
                         return Err(connection.gateway().unreachable("it is stopping"));
                     }
-                    // Perhaps only an older token is meant, so the next connection decides.
-                    Down::Error(problem) if problem.code == Code::Unauthorized => {
-                        return Err(connection.gateway().unreachable(problem));
-                    }
                     message => {
+                        // The rider of a trip that has just changed is watching the car.
+                        let changes_state = matches!(message, Down::Trip(_));
                         let _ = self.tell.send(Event::Message(message));
-                        continue;
+                        if !changes_state {
+                            continue;
+                        }
+                        true
                     }
                 },
             };

@@ -41,6 +41,7 @@ pub(crate) struct WebSocket {
 enum Tagged<'a> {
     Token { token: &'a str },
     Ping(&'a Ping),
+    Receipt,
 }
 
 impl WebSocket {
@@ -75,6 +76,7 @@ impl WebSocket {
         let tagged = match up {
             Up::Token { token } => Tagged::Token { token },
             Up::Ping(ping) => Tagged::Ping(ping),
+            Up::Receipt {} => Tagged::Receipt,
         };
         self.write(Message::text(serde_json::to_string(&tagged).expect("plain data"))).await
     }

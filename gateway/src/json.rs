@@ -150,6 +150,7 @@ pub fn up(text: &str) -> Result<Option<Up>, Problem> {
     enum Kind {
         Ping,
         Token,
+        Receipt,
     }
     #[derive(Deserialize)]
     struct Tagged {
@@ -166,6 +167,7 @@ pub fn up(text: &str) -> Result<Option<Up>, Problem> {
     }
     match parse::<Tagged>(text)?.r#type {
         Kind::Ping => Ok(None),
+        Kind::Receipt => Ok(Some(Up::Receipt {})),
         Kind::Token => Ok(Some(Up::Token { token: parse::<Renewal>(text)?.token })),
     }
 }

@@ -45,6 +45,8 @@ pub enum Up {
         token: String,
     },
     Ping(Ping),
+    /// Asks for a [`Down::Receipt`].
+    Receipt {},
 }
 
 /// To a client. Append only: the position is the binary form.
@@ -69,6 +71,9 @@ pub enum Down {
     OfferGone(OfferEnd),
     /// The driver's trip began, changed or ended.
     Trip(TripBrief),
+    /// Every ping that came before the request has been judged, and this many of the stream's
+    /// pings have been applied.
+    Receipt { applied: u64 },
 }
 
 /// A call on a QUIC stream of its own. Append only: the position is the binary form.
@@ -104,6 +109,8 @@ mod tests {
         is_documented(&Up::Token { token: "abc".into() });
         is_documented(&Up::Ping(ping));
         is_documented(&Up::Ping(Ping { heading: Some(90.0), at, ..ping }));
+        is_documented(&Up::Receipt {});
+        is_documented(&Down::Receipt { applied: 7 });
         is_documented(&Down::Welcome {});
         is_documented(&Down::Cadence { interval_ms: 4000 });
         is_documented(&Down::PingNow {});

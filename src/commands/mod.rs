@@ -47,7 +47,8 @@ pub async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Bench(command) => {
             let (client, json, exe) =
                 (context.client(), context.flags.json, std::env::current_exe()?);
-            hexhail_bench::run(command, hexhail_bench::Context { client: client?, json, exe }).await
+            let sets = context.flags.sets.clone();
+            hexhail_bench::run(command, hexhail_bench::Context { client, json, exe, sets }).await
         }
     }
 }

@@ -126,7 +126,7 @@ fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -
         return output::line(serde_json::json!({ "http": url, "quic": quic }));
     }
     let token = context.issue(&TokenRequest::new(Role::Rider, "you".parse()?))?;
-    let centre = demo::centre();
+    let centre = demo::centre(&context.config.settings)?;
     let (lat, lng, workers, standby) = (centre.lat(), centre.lng(), args.workers, args.standby);
     let demo =
         if args.demo { "" } else { " (there are none until drivers ping; --demo adds some)" };

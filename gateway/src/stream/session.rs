@@ -54,9 +54,9 @@ pub trait Wire {
 
 /// Serves `caller` until the connection ends, their token expires or is revoked, or the gateway stops.
 pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
-    let (motion, waiting, desk, told) = Default::default();
+    let (motion, waiting, desk, told, receipts) = Default::default();
     let mut session =
-        Session { shared, caller, wire, motion, cadence_ms: None, waiting, desk, told };
+        Session { shared, caller, wire, motion, cadence_ms: None, waiting, desk, told, receipts };
     let mut judging = pin!(Fuse::terminated());
 
     let serve = async {
@@ -74,6 +74,9 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
             {
                 // One at a time keeps a driver's pings in order.
                 judging.set(shared.judge(reports).fuse());
+            }
+            if judging.is_terminated() && std::mem::take(&mut session.receipts.owed) {
+                session.send(Down::Receipt { applied: session.receipts.applied }).await?;
             }
             tokio::select! {
                 biased;
@@ -113,6 +116,13 @@ struct Session<'a, W> {
     desk: Option<Attendance<'a>>,
     /// The offer and trip that the driver knows of.
     told: Work,
+    receipts: Receipts,
+}
+
+#[derive(Default)]
+struct Receipts {
+    applied: u64,
+    owed: bool,
 }
 
 impl<W: Wire> Session<'_, W> {
@@ -185,6 +195,7 @@ impl<W: Wire> Session<'_, W> {
     }
 
     async fn on_verdicts(&mut self, verdicts: Vec<Verdict>) -> Result<(), Closed> {
+        self.receipts.applied += u64::from(verdicts.last() == Some(&Verdict::Applied));
         match verdicts.last() {
             None | Some(Verdict::Applied) => Ok(()),
             Some(&reason) => self.send(Down::Rejected { reason }).await,
@@ -202,6 +213,10 @@ impl<W: Wire> Session<'_, W> {
                 Ok(()) => return self.greet().await,
                 Err(problem) => problem,
             },
+            Ok(Some(Up::Receipt {})) => {
+                self.receipts.owed = true;
+                return Ok(());
+            }
             Ok(None) => {
                 self.shared.metrics.unreadable(1);
                 return self.send(Down::Rejected { reason: Verdict::Invalid }).await;
