@@ -138,9 +138,10 @@ impl Recording {
                     if real_gap > LONG_GAP.min(stale_after) {
                         clock_ms = clock_ms.max(due_ms as f64 + least_ms);
                     } else if takes_ms(real_kmh) <= real_gap.ms() as f64 {
-                        teleports |= least_ms > (real_gap.ms() as f64 / speed).ceil();
+                        let sped_up_ms = (real_gap.ms() as f64 / speed).ceil();
+                        teleports |= least_ms > sped_up_ms;
                         // Dates are whole milliseconds, and rounding must not tip a verdict.
-                        clock_ms = clock_ms.max(due_ms as f64 + least_ms);
+                        clock_ms = clock_ms.max(due_ms as f64 + least_ms.min(sped_up_ms));
                     }
                 }
                 latest[fix.driver] = Some((to, fix.at, clock_ms as u64));
@@ -153,7 +154,7 @@ impl Recording {
         }
 
         let mut raises = Vec::new();
-        if teleports || real_kmh * speed > allowed_kmh && longest_wait > stale_after.duration() {
+        if teleports {
             raises.push(format!("location.max_speed_kmh={}", (real_kmh * speed).ceil()));
         }
         if longest_wait > stale_after.duration() / 10 {
