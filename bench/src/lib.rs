@@ -24,6 +24,8 @@ pub enum Command {
     Nearby(load::nearby::Args),
     /// Play a CSV file of real fixes through a gateway
     Replay(replay::Args),
+    /// Serve a file of ride requests with a simulated fleet, without a cluster
+    City(city::Args),
     /// Start a cluster of processes, and break it under load
     Faults(faults::Args),
 }
@@ -46,6 +48,7 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Pings(load) => load::pings::run(&client?, &load).await?.print(json),
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
+        Command::City(args) => city::run(args, json),
         Command::Faults(args) => faults::run(&exe, &sets, &args).await?.print(json),
     }
 }
