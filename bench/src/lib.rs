@@ -3,6 +3,7 @@
 
 pub mod city;
 pub mod cluster;
+pub mod compare;
 pub mod demo;
 pub mod faults;
 pub mod fleet;
@@ -26,6 +27,8 @@ pub enum Command {
     Replay(replay::Args),
     /// Serve a file of ride requests with a simulated fleet, without a cluster
     City(city::Args),
+    /// Start Hexhail, Redis, Valkey and PostgreSQL, and give them the same work
+    Compare(compare::Args),
     /// Start a cluster of processes, and break it under load
     Faults(faults::Args),
 }
@@ -49,6 +52,7 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
+        Command::Compare(args) => compare::run(args, exe, sets, json).await,
         Command::Faults(args) => faults::run(&exe, &sets, &args).await?.print(json),
     }
 }
