@@ -113,11 +113,12 @@ impl KeySet {
         }
         let Published { keys } =
             serde_json::from_slice(json).map_err(|error| format!("it is not a JWKS: {error}"))?;
-        let keys: Vec<_> = keys.into_iter().filter_map(usable).collect();
-        if keys.is_empty() {
-            return Err("it has no RSA (2,048 bits or more), EC or Ed25519 signing key".into());
-        }
-        Ok(Self { keys, verified: DashMap::new() })
+        // Even if none is left: a provider may withdraw its only key.
+        Ok(Self { keys: keys.into_iter().filter_map(usable).collect(), verified: DashMap::new() })
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
     }
 
     /// A token without a `kid` can only mean a provider's one key.
@@ -197,7 +198,8 @@ mod tests {
         let keys = json!({"keys": [7, shared, rsa("short", 171), sealing, rsa("good", 342)]});
         let keys = KeySet::read(keys.to_string().as_bytes()).unwrap();
         let header = |alg| Header { kid: Some("good".into()), ..Header::new(alg) };
-        assert_eq!(keys.keys.len(), 1);
+        assert_eq!(keys.count(), 1);
+        assert_eq!(KeySet::read(br#"{"keys": []}"#).unwrap().count(), 0);
         assert!(keys.knows(&header(Algorithm::RS256)) && !keys.knows(&header(Algorithm::HS256)));
     }
 

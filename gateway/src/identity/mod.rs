@@ -96,7 +96,9 @@ pub async fn follow_keys(shared: Arc<Shared>) {
         let (started, before) = (Instant::now(), provider.last.borrow().clone());
         let fetched = provider.source.fetch().await;
         match &fetched {
-            Ok(_) if !before.succeeded => tracing::info!("loaded the identity provider's keys"),
+            Ok(keys) if !before.succeeded || *keys != *before.keys => {
+                tracing::info!(usable = keys.count(), "loaded the identity provider's keys");
+            }
             Err(cause) if before.succeeded || before.started.is_none() => {
                 tracing::warn!("cannot load the identity provider's keys, keeping any: {cause}");
             }
