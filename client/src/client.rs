@@ -11,7 +11,7 @@ use std::{
 };
 
 use hexhail_protocol::{Code, Problem, link::tls};
-use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderMap};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::HeaderMap};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -198,6 +198,30 @@ impl Gateway {
         Error::Unexpected { gateway: self.name(), cause: cause.to_string() }
     }
 
+    /// The head of an answer with a status of success.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let mut response = request.send().await.map_err(|error| self.failed(&error))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        Err(self.refusal(response.status(), &self.read(&mut response).await?))
+    }
+
+    async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
+            if body.len() + chunk.len() > ANSWER_BYTES_MAX {
+                return Err(self.unexpected(format!("it sent over {ANSWER_BYTES_MAX} bytes")));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn failed(&self, error: &reqwest::Error) -> Error {
+        if error.is_builder() { bad_token() } else { self.unreachable(root_cause(error)) }
+    }
+
     /// What an answer with a status of failure means.
     pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
         match serde_json::from_slice::<Problem>(body) {
@@ -311,23 +335,13 @@ impl Client {
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer<'a>, Error> {
-        let failed = |error: reqwest::Error| match error.is_builder() {
-            true => bad_token(),
-            false => gateway.unreachable(root_cause(&error)),
-        };
-        let request = self.http.request(method, gateway.url_of(path)).bearer_auth(self.token());
-        let mut response = fill(request).send().await.map_err(failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            if body.len() + chunk.len() > ANSWER_BYTES_MAX {
-                return Err(gateway.unexpected(format!("it sent over {ANSWER_BYTES_MAX} bytes")));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        if !response.status().is_success() {
-            return Err(gateway.refusal(response.status(), &body));
-        }
+        let mut response = gateway.send(fill(self.request(gateway, method, path))).await?;
+        let body = gateway.read(&mut response).await?;
         Ok(Answer { from: gateway, headers: std::mem::take(response.headers_mut()), body })
+    }
+
+    pub(crate) fn request(&self, gateway: &Gateway, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, gateway.url_of(path)).bearer_auth(self.token())
     }
 
     pub(crate) fn token(&self) -> Arc<str> {

@@ -2,11 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use hexhail_protocol::{
     Code, Timestamp,
     ping::Ping,
     public::{Down, Up},
+    ride::{OfferEnd, OfferView, TripBrief},
     settings::Location,
+    trip::TripStatus,
 };
 use tokio::{
     sync::{Notify, broadcast, watch},
@@ -32,7 +35,14 @@ pub enum Event {
     /// The stream is trying again. After [`Code::Unauthorized`] or [`Code::Forbidden`] it first
     /// waits for [`Client::renew_token`].
     Disconnected(Error),
-    /// An offer, a change of trip, a refused ping: all but the stream's own upkeep.
+    /// Answer it with [`Client::accept`] or [`Client::decline`]. It is told again after
+    /// reconnecting, and is over after `expires_in_ms` at the latest.
+    Offer(OfferView),
+    /// The offer ended, and not by being accepted.
+    OfferGone(OfferEnd),
+    /// The driver's trip began, changed or ended, even if that was while disconnected.
+    Trip(TripBrief),
+    /// A refused ping or an error: all else but the stream's own upkeep.
     Message(Down),
 }
 
@@ -51,7 +61,8 @@ impl Client {
         let (tell, events) = broadcast::channel(EVENTS_MAX);
         let (client, urgent) = (self.clone(), Arc::new(Notify::new()));
         let tokens = client.token.subscribe();
-        let pinger = Pinger { client, tokens, latest, urgent: Arc::clone(&urgent), tell };
+        let pinger =
+            Pinger { client, tokens, latest, urgent: Arc::clone(&urgent), tell, trip: None };
         let task = tokio::spawn(pinger.run(transport)).abort_handle();
         DriverStream { fix, urgent, events, task }
     }
@@ -96,12 +107,31 @@ fn changes_state(before: &Ping, after: &Ping) -> bool {
     before.duty != after.duty || stood && after.speed_mps.is_some_and(|mps| mps > DRIVING_MPS)
 }
 
+/// What has become of a trip that was under way.
+async fn recall(client: Client, trip: Option<TripBrief>) -> Option<TripBrief> {
+    let trip = trip.filter(TripBrief::is_under_way)?;
+    loop {
+        return match Box::pin(client.trip(&trip.id)).await {
+            Ok(now) => Some((&now).into()),
+            Err(error) if error.code() == Some(Code::NotFound) => {
+                Some(TripBrief { status: TripStatus::Matching, version: trip.version + 1, ..trip })
+            }
+            Err(_) => {
+                sleep(BACKOFF_MAX).await;
+                continue;
+            }
+        };
+    }
+}
+
 struct Pinger {
     client: Client,
     tokens: watch::Receiver<Arc<str>>,
     latest: watch::Receiver<Option<Ping>>,
     urgent: Arc<Notify>,
     tell: broadcast::Sender<Event>,
+    /// As the app was last told.
+    trip: Option<TripBrief>,
 }
 
 impl Pinger {
@@ -138,14 +168,22 @@ impl Pinger {
     ) -> Result<std::convert::Infallible, Error> {
         let mut cadence = Location::default().cadence.duration();
         // The first ping makes any that was asked for while disconnected needless.
-        let _ = futures_util::FutureExt::now_or_never(self.urgent.notified());
+        let _ = self.urgent.notified().now_or_never();
         let mut pinged = self.ping(connection, true).await?;
+        // A gateway says nothing of a trip that ended before this connection.
+        let mut missed = Box::pin(recall(self.client.clone(), self.trip.clone()).fuse());
         loop {
             let urgent = tokio::select! {
                 () = sleep_until(pinged + cadence) => false,
                 () = self.urgent.notified() => true,
                 Ok(()) = self.tokens.changed() => {
                     connection.send(&Up::Token { token: self.client.token().to_string() }).await?;
+                    continue;
+                }
+                Some(trip) = &mut missed => {
+                    if self.trip.as_ref().is_some_and(|told| told.id == trip.id) {
+                        self.tell_trip(trip);
+                    }
                     continue;
                 }
                 down = connection.receive() => match down? {
@@ -158,18 +196,29 @@ impl Pinger {
                     Down::Reconnect {} => {
                         return Err(connection.gateway().unreachable("it is stopping"));
                     }
-                    message => {
+                    Down::Trip(trip) => {
+                        self.tell_trip(trip);
                         // The rider of a trip that has just changed is watching the car.
-                        let changes_state = matches!(message, Down::Trip(_));
-                        let _ = self.tell.send(Event::Message(message));
-                        if !changes_state {
-                            continue;
-                        }
                         true
+                    }
+                    message => {
+                        let _ = self.tell.send(match message {
+                            Down::Offer(offer) => Event::Offer(offer),
+                            Down::OfferGone(end) => Event::OfferGone(end),
+                            other => Event::Message(other),
+                        });
+                        continue;
                     }
                 },
             };
             pinged = self.ping(connection, urgent).await?;
+        }
+    }
+
+    fn tell_trip(&mut self, trip: TripBrief) {
+        let told = self.trip.as_ref().filter(|told| told.id == trip.id);
+        if told.is_none_or(|told| told.version < trip.version) {
+            let _ = self.tell.send(Event::Trip(self.trip.insert(trip).clone()));
         }
     }
 

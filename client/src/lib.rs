@@ -4,6 +4,7 @@
 //! - [`Client`] makes the HTTP calls, and opens the rest.
 //! - [`Feed`] is a back end's batched, pipelined QUIC connection.
 //! - [`DriverStream`] is a phone's stream, which looks after itself.
+//! - [`TripFollower`] follows one trip and its car.
 //! - [`Connection`] is one bare QUIC or WebSocket connection, which does not.
 
 mod access;
@@ -14,8 +15,10 @@ mod connection;
 mod driver;
 mod error;
 mod feed;
+mod follow;
 mod positions;
 mod quic;
+mod trips;
 mod websocket;
 
 pub use client::{Builder, Client};
@@ -23,5 +26,7 @@ pub use connection::{Connection, Transport};
 pub use driver::{DriverStream, Event};
 pub use error::Error;
 pub use feed::Feed;
+pub use follow::{TripEvent, TripFollower};
 pub use hexhail_protocol as protocol;
 pub use positions::PingReceipt;
+pub use trips::TripQuery;
