@@ -68,6 +68,17 @@ pub async fn set_up<I, T, F: Future<Output = Result<T>>>(
     stream::iter(items).map(set_up_one).buffered(SETUPS_MAX).try_collect().await
 }
 
+/// The number of the first market's last event, found a bit at a time: an old store has millions.
+pub async fn end_of_log(ops: &Client) -> Result<u64> {
+    let mut end = 0;
+    for stride in (0..32).rev().map(|bit| 1 << bit) {
+        if !ops.events(None, end + stride - 1).await?.events.is_empty() {
+            end += stride;
+        }
+    }
+    Ok(end)
+}
+
 /// One run's drivers, as their fleet reports them.
 #[derive(Clone)]
 pub struct Depot {

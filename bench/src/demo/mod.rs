@@ -1,10 +1,15 @@
 //! The simulated city of `hexhail up --demo`.
 
-use std::time::Duration;
+mod rides;
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use hexhail_client::Client;
 use hexhail_protocol::{
-    Name, Point,
+    DriverId, Name, Point,
     auth::Role,
     ping::{FleetPing, Ping},
     settings::Settings,
@@ -17,6 +22,8 @@ use crate::{fleet::Random, session::caller};
 
 const CARS: usize = 2000;
 const RADIUS_M: f64 = 7000.0;
+const ID_PREFIX: &str = "demo-";
+const TRIP_SPEED_MPS: f64 = 14.0;
 const BLOCK_M: f64 = 250.0;
 /// Cars take turns, so that something always moves and no instant carries the whole fleet.
 const TURNS: usize = 20;
@@ -25,26 +32,35 @@ const SHIFT: Duration = Duration::from_secs(60);
 
 /// Drives the city until dropped. `client` is an operator's.
 pub async fn run(client: Client) {
-    let mut cars = Vec::new();
+    let cars = Mutex::default();
+    tokio::join!(report(&client, &cars), rides::run(&client, &cars));
+}
+
+fn lock(cars: &Mutex<Vec<Car>>) -> MutexGuard<'_, Vec<Car>> {
+    cars.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn report(client: &Client, cars: &Mutex<Vec<Car>>) {
     loop {
-        if let Err(error) = shift(&client, &mut cars).await {
+        if let Err(error) = shift(client, cars).await {
             tracing::warn!("the demo's cars cannot report: {error:#}");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 }
 
-async fn shift(client: &Client, cars: &mut Vec<Car>) -> anyhow::Result<()> {
+async fn shift(client: &Client, cars: &Mutex<Vec<Car>>) -> anyhow::Result<()> {
     let settings = client.config().await?.settings;
     let feed = caller(client, Role::Fleet, "demo").await?.feed();
-    let mut random = Random::seed_from_u64(if cars.is_empty() { 1 } else { rand::random() });
-    if cars.is_empty() {
+    let is_first = lock(cars).is_empty();
+    let mut random = Random::seed_from_u64(if is_first { 1 } else { rand::random() });
+    if is_first {
         let centre = centre(&settings)?;
         let parked: Vec<_> = (0..CARS).map(|n| Car::new(n, centre, &mut random)).collect();
         let pings = parked.iter().map(|car| car.entry(&settings));
         let receipt = feed.pings(pings.collect()).await?;
         anyhow::ensure!(receipt.applied > 0, "no ping was applied");
-        *cars = parked;
+        *lock(cars) = parked;
     }
     let location = &settings.location;
     let cadence =
@@ -53,15 +69,16 @@ async fn shift(client: &Client, cars: &mut Vec<Car>) -> anyhow::Result<()> {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let end = Instant::now() + SHIFT;
     while Instant::now() < end {
-        for turn in cars.chunks_mut(CARS / TURNS) {
+        for first in (0..CARS).step_by(CARS / TURNS) {
             ticks.tick().await;
-            let pings = turn.iter_mut().map(|car| {
+            let drive = |car: &mut Car| {
                 if !car.product(&settings).1 {
                     car.drive(cadence.as_secs_f64(), &mut random);
                 }
                 car.entry(&settings)
-            });
-            feed.pings(pings.collect()).await?;
+            };
+            let pings = lock(cars)[first..].iter_mut().take(CARS / TURNS).map(drive).collect();
+            feed.pings(pings).await?;
         }
     }
     Ok(())
@@ -75,6 +92,8 @@ struct Car {
     heading: f64,
     speed_mps: f64,
     to_corner_m: f64,
+    /// Where its trip needs it.
+    goal: Option<Point>,
 }
 
 impl Car {
@@ -82,11 +101,31 @@ impl Car {
         // An even spread of distances crowds the middle.
         let at = centre.travel(random.random_range(0.0..360.0), random.random_range(0.0..RADIUS_M));
         let heading = 90.0 * f64::from(random.random_range(0..4));
-        Self { number, home: at, at, heading, speed_mps: 0.0, to_corner_m: BLOCK_M }
+        Self { number, home: at, at, heading, speed_mps: 0.0, to_corner_m: BLOCK_M, goal: None }
+    }
+
+    fn number_of(id: &DriverId) -> Option<usize> {
+        id.as_str().strip_prefix(ID_PREFIX)?.parse().ok().filter(|number| *number < CARS)
+    }
+
+    /// Drives north or south to the goal's street, and then along it.
+    fn approach(&mut self, goal: Point, seconds: f64) {
+        let corner = Point::new(goal.lat(), self.at.lng()).unwrap_or(goal);
+        let next = if self.at.distance_m(corner) > BLOCK_M / 10.0 { corner } else { goal };
+        let (left_m, metres) = (self.at.distance_m(next), TRIP_SPEED_MPS * seconds);
+        self.speed_mps = left_m.min(metres) / seconds;
+        if left_m > 0.0 {
+            let bearing = self.at.bearing_deg(next);
+            self.heading = (bearing / 90.0).round() * 90.0 % 360.0;
+            self.at = if left_m > metres { self.at.travel(bearing, metres) } else { next };
+        }
     }
 
     /// Drives for `seconds` or to the next corner, where it may turn, or wait for the lights.
     fn drive(&mut self, seconds: f64, random: &mut Random) {
+        if let Some(goal) = self.goal {
+            return self.approach(goal, seconds);
+        }
         if self.to_corner_m <= 0.0 {
             if random.random_bool(0.4) {
                 self.speed_mps = 0.0;
@@ -121,7 +160,27 @@ impl Car {
         FleetPing {
             product: Some(product.clone()),
             tags: settings.tags.iter().take(usize::from(tagged)).cloned().collect(),
-            ..FleetPing::new(&format!("demo-{}", self.number), ping)
+            ..FleetPing::new(&format!("{ID_PREFIX}{}", self.number), ping)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_car_ends_exactly_at_its_goal_and_never_jumps() {
+        let (centre, mut random) = (Point::new(52.52, 13.405).unwrap(), Random::seed_from_u64(1));
+        for number in 0..20 {
+            let goal = centre.travel(18.0 * number as f64, 3000.0);
+            let mut car = Car { goal: Some(goal), ..Car::new(number, centre, &mut random) };
+            for _ in 0..300 {
+                let before = car.at;
+                car.drive(4.0, &mut random);
+                assert!(before.distance_m(car.at) < 4.0 * TRIP_SPEED_MPS + 1.0);
+            }
+            assert_eq!((car.at, car.speed_mps), (goal, 0.0));
         }
     }
 }
