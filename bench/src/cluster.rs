@@ -22,20 +22,22 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(20);
 const LOG_LINES_SHOWN: usize = 10;
 
-/// The processes are named `store`, `w1`, `w2`, ... and `g1`, `g2`, ...
+/// The processes are named `store`, `store2`, ..., `w1`, `w2`, ... and `g1`, `g2`, ...
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub workers: usize,
     /// Further workers, which wait to be added.
     pub standby: usize,
     pub gateways: usize,
+    /// More than one needs `store.database` among the settings.
+    pub stores: usize,
     /// Each as `key=value`.
     pub settings: Vec<String>,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { workers: 3, standby: 0, gateways: 1, settings: Vec::new() }
+        Self { workers: 3, standby: 0, gateways: 1, stores: 1, settings: Vec::new() }
     }
 }
 
@@ -77,10 +79,11 @@ impl Cluster {
     /// Runs the `hexhail` binary at `exe`, and returns once every gateway sees the whole ring.
     pub async fn start(exe: &Path, shape: &Shape) -> Result<Self> {
         ensure!(shape.workers > 0 && shape.gateways > 0, "a cluster needs a worker and a gateway");
+        let stores = (0..shape.stores).map(|_| Ok(free_addr()?.to_string()));
         let mut cluster = Self {
             exe: exe.to_owned(),
             settings: shape.settings.clone(),
-            store: free_addr()?.to_string(),
+            store: stores.collect::<Result<Vec<_>>>()?.join(","),
             urls: Vec::new(),
             token: String::new(),
             processes: BTreeMap::new(),
@@ -89,7 +92,10 @@ impl Cluster {
         cluster.run(&["init"])?;
         cluster.token = cluster.run(&["token", "--role", "ops", "--sub", "bench"])?;
         let store = cluster.store.clone();
-        cluster.spawn("store", &["trip-store", "--listen", &store])?;
+        for (listen, n) in store.split(',').zip(1..) {
+            let name = if n == 1 { "store".into() } else { format!("store{n}") };
+            cluster.spawn(&name, &["trip-store", "--listen", listen])?;
+        }
         for n in 1..=shape.workers + shape.standby {
             cluster.start_worker(&format!("w{n}"), n > shape.workers)?;
         }
