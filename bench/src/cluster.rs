@@ -241,7 +241,11 @@ impl Cluster {
             if let Some(found) = found().await {
                 return Ok(found);
             }
-            ensure!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
+            if Instant::now() >= deadline {
+                let logs =
+                    self.processes.keys().map(|name| format!("\n{name}:\n{}", self.log_tail(name)));
+                bail!("waited {PATIENCE:?} for {what}{}", logs.collect::<String>());
+            }
             sleep(POLL_EVERY).await;
         }
     }

@@ -11,6 +11,7 @@ pub mod load;
 pub mod output;
 pub mod replay;
 pub mod session;
+pub mod trips;
 
 use std::path::PathBuf;
 
@@ -23,6 +24,8 @@ pub enum Command {
     Pings(load::Load),
     /// Time nearby queries over that city
     Nearby(load::nearby::Args),
+    /// Time whole rides in that city, and how soon an offer follows a confirm
+    Trips(trips::Args),
     /// Play a CSV file of real fixes through a gateway
     Replay(replay::Args),
     /// Serve a file of ride requests with a simulated fleet, without a cluster
@@ -50,6 +53,7 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
     match command {
         Command::Pings(load) => load::pings::run(&client?, &load).await?.print(json),
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
+        Command::Trips(args) => trips::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
         Command::Compare(args) => compare::run(args, exe, sets, json).await,

@@ -93,7 +93,12 @@ pub type NearbyReply = Result<Vec<Result<NearbyAnswer, Problem>>, Problem>;
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Code, Name, Timestamp, codec, nearby::NearbyDriver, ping::Rejection};
+    use crate::{
+        Code, Name, Timestamp, codec,
+        nearby::NearbyDriver,
+        ping::Rejection,
+        trip::{OfferId, OfferStatus, TripId, TripStatus},
+    };
 
     fn is_documented(message: &impl Serialize) {
         let bytes: Vec<_> = codec::seal(message).iter().map(|byte| format!("{byte:02x}")).collect();
@@ -117,6 +122,21 @@ mod tests {
         is_documented(&Down::Rejected { reason: Verdict::Teleport });
         is_documented(&Down::Reconnect {});
         is_documented(&Down::Error(Code::Unauthorized.because("no")));
+        let (offer, trip) = (format!("offer_m_{:032}", 1), format!("trip_m_{:032}", 2));
+        let (offer, trip): (OfferId, TripId) = (offer.parse().unwrap(), trip.parse().unwrap());
+        let (pickup, dropoff) = [crate::Point::new(52.5, 13.25).unwrap(); 2].into();
+        is_documented(&Down::Offer(OfferView {
+            id: offer.clone(),
+            trip_id: trip.clone(),
+            pickup,
+            dropoff,
+            eta_s: Some(60),
+            expires_at: Timestamp::from_ms(1_800_000_000_000),
+            expires_in_ms: 100,
+        }));
+        is_documented(&Down::OfferGone(OfferEnd { id: offer, status: OfferStatus::Expired }));
+        let status = TripStatus::Accepted;
+        is_documented(&Down::Trip(TripBrief { id: trip, status, version: 3, pickup, dropoff }));
 
         is_documented(&Request::Pings(vec![FleetPing::new("a", ping)]));
         let rejected = vec![Rejection { index: 1, reason: Verdict::Stale }];

@@ -157,6 +157,16 @@ impl City {
     }
 }
 
+impl Drop for City {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for name in ["store", "store2", "w1", "w2", "w3", "g1", "g2"] {
+                println!("{name}:\n{}", self.cluster.log(name));
+            }
+        }
+    }
+}
+
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
     timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
 }

@@ -1,8 +1,9 @@
-//! Trips, through the binary and two gateways. Every test runs on sled and on PostgreSQL.
+//! Trips, through the binary and two gateways. Those listed here run on both back ends.
 //!
 //! Those on PostgreSQL start a server of their own, and are ignored unless asked for:
 //! `cargo test --test trips -- --include-ignored`.
 
+mod bench;
 mod city;
 mod faults;
 mod offers;

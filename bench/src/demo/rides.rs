@@ -39,7 +39,8 @@ pub async fn run(ops: &Client, cars: &Mutex<Vec<Car>>) {
 async fn round(ops: &Client, cars: &Mutex<Vec<Car>>, read: &mut Option<u64>) -> Result<()> {
     let after = match *read {
         Some(after) => after,
-        None => end_of_log(ops).await?,
+        // A little before the end, since a visitor may have been quicker than this round.
+        None => end_of_log(ops).await?.saturating_sub(100),
     };
     let events = ops.events(None, after).await?.events;
     *read = Some(events.last().map_or(after, |event| event.seq));

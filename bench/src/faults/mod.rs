@@ -87,7 +87,7 @@ async fn run_one(
         settings.push("location.stale_after=1h".to_owned());
     }
     let standby = if scenario == Scenario::Resize { 3 } else { 0 };
-    let shape = Shape { workers: 3, standby, gateways: args.gateways.into(), settings };
+    let shape = Shape { workers: 3, standby, gateways: args.gateways.into(), stores: 1, settings };
     let mut cluster = Cluster::start(exe, &shape).await?;
     let ops = cluster.client()?;
     let quiet = if scenario.is_planned() { (args.drivers - streaming) / 10 } else { 0 };

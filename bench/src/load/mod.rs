@@ -29,7 +29,7 @@ const DRIVERS_MAX: i64 = 100_000_000;
 /// The flags that every timed load takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Load {
-    /// Drivers to load before timing [default: 1000000, or 5000 where each has a connection]
+    /// Drivers to load before timing [default: 1000000, or 5000 for trips or own connections]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=DRIVERS_MAX))]
     pub drivers: Option<u32>,
     /// How long to time
@@ -107,7 +107,7 @@ pub struct Report {
 }
 
 /// A cluster with one run's drivers on it.
-struct Stage<'a> {
+pub(crate) struct Stage<'a> {
     ops: &'a Client,
     via: Via,
     drivers: u32,
@@ -115,7 +115,7 @@ struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    async fn load(ops: &'a Client, via: Via, depot: &Depot, cars: &[Car]) -> Result<Self> {
+    pub async fn load(ops: &'a Client, via: Via, depot: &Depot, cars: &[Car]) -> Result<Self> {
         let empty = Footprint::of(ops).await?;
         depot.load(cars).await?;
         let bytes = Footprint::of(ops).await?.worker_bytes_since(&empty);
@@ -123,7 +123,7 @@ impl<'a> Stage<'a> {
         Ok(Self { ops, via, drivers: cars.len() as u32, bytes_per_driver })
     }
 
-    async fn time(&self, callers: Vec<impl Caller>, schedule: Schedule) -> Result<Report> {
+    pub async fn time(&self, callers: Vec<impl Caller>, schedule: Schedule) -> Result<Report> {
         let (before, ours) = (Footprint::of(self.ops).await?, usage());
         let Timing { outcome, latencies, elapsed, held_back } =
             runner::run(callers, schedule).await;
@@ -160,6 +160,10 @@ impl Report {
                  cluster's top speed: raise {setting}, or use more callers."
             );
         }
+        self.require_success()
+    }
+
+    pub(crate) fn require_success(&self) -> Result<()> {
         anyhow::ensure!(self.ops > 0, "nothing succeeded: {}", breakdown(&self.errors_by_reason));
         Ok(())
     }

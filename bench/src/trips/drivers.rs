@@ -130,7 +130,8 @@ impl Drivers {
             for event in page.into_iter().flat_map(|page| page.events) {
                 after = event.seq;
                 if event.kind == EventKind::OfferMade
-                    && let Some(driver) = event.driver_id.and_then(|id| self.depot.ids.number(id.as_str()))
+                    && let Some(driver) =
+                        event.driver_id.and_then(|id| self.depot.ids.number(id.as_str()))
                     && let Some((trip, offer)) = event.trip_id.zip(event.offer_id)
                 {
                     self.hear(&trip, offer, driver);

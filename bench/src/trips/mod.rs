@@ -93,7 +93,8 @@ async fn time(
         let random = depot.city.random(u64::from(number) + 1);
         Ok(Rider { shared: Arc::clone(&shared), client, random })
     });
-    let schedule = Schedule { duration: load.duration.duration(), rate: load.rate, lanes, limit: None };
+    let schedule =
+        Schedule { duration: load.duration.duration(), rate: load.rate, lanes, limit: None };
     let whole = stage.time(riders.await?, schedule).await?;
 
     let seen = shared.seen.lock().expect("no lane panicked");
@@ -103,7 +104,9 @@ async fn time(
         ride_p50_ms: whole.p50_ms,
         ride_p99_ms: whole.p99_ms,
         steps_per_s: whole.ops_per_s * STEPS_PER_RIDE as f64,
-        steps_per_server_cpu_s: whole.ops_per_server_cpu_s.map(|rides| rides * STEPS_PER_RIDE as f64),
+        steps_per_server_cpu_s: whole
+            .ops_per_server_cpu_s
+            .map(|rides| rides * STEPS_PER_RIDE as f64),
         fix_age_max_s: seen.fix_age_max.secs(),
         rides: load::Report { p50_ms, p99_ms, max_ms, ..whole },
     })
@@ -195,7 +198,9 @@ impl Report {
 
     fn text(&self) -> String {
         let rides = &self.rides;
-        let ms = |all: &[Option<f64>]| all.iter().map(|ms| figure(*ms, 1)).collect::<Vec<_>>().join(" / ");
+        let ms = |all: &[Option<f64>]| {
+            all.iter().map(|ms| figure(*ms, 1)).collect::<Vec<_>>().join(" / ")
+        };
         table([
             fact("Drivers", rides.drivers),
             fact("Rides", format!("{} in {:.1} s", rides.ops, rides.duration_s)),
@@ -203,7 +208,10 @@ impl Report {
             fact("Rides per second", figure(Some(rides.ops_per_s), 0)),
             fact("Steps per second", figure(Some(self.steps_per_s), 0)),
             fact("Steps per server CPU-second", figure(self.steps_per_server_cpu_s, 0)),
-            fact("Confirm to offer, p50 / p95 / p99, ms", ms(&[rides.p50_ms, self.p95_ms, rides.p99_ms])),
+            fact(
+                "Confirm to offer, p50 / p95 / p99, ms",
+                ms(&[rides.p50_ms, self.p95_ms, rides.p99_ms]),
+            ),
             fact("Whole ride, p50 / p99, ms", ms(&[self.ride_p50_ms, self.ride_p99_ms])),
             fact("Oldest fix at an accept, s", figure(Some(self.fix_age_max_s), 1)),
             fact("Server CPU, s", figure(rides.server_cpu_s, 2)),
