@@ -56,6 +56,7 @@ pub async fn start_store(
         backend,
         seed: context.config.settings.clone(),
         check: config::check_texts,
+        outside: context.config.outside.clone(),
     };
     let store = station.thread.runtime.spawn(Store::start(station.host.node(), config)).await??;
     Ok(RunningStore { store, addr, station })

@@ -3,7 +3,9 @@
 use hexhail_protocol::{
     Name, Span,
     fare::{AMOUNT_MAX, Multiplier, Tariff},
+    payment::{LineKind, Receipt, ReceiptLine},
     settings::{Edition, marketplace::FareMode},
+    trip::Trip,
 };
 
 /// The tariff to freeze on a trip that is quoted now, under a surge of `multiplier`.
@@ -26,17 +28,22 @@ pub fn tariff(edition: &Edition, market: &Name, product: &Name, multiplier: Mult
         cancellation_fee: own.cancellation_fee.unwrap_or(fares.cancellation_fee),
         free_cancellation: fares.free_cancellation,
         driver_cancel_ends_trip: fares.driver_cancel_ends_trip,
+        driver_share: fares.driver_share,
     }
 }
 
-/// The price of a ride of this length.
-pub fn quote_amount(tariff: &Tariff, distance_m: u32, duration: Span) -> u64 {
+/// What the distance costs, and what the time does.
+fn usage(tariff: &Tariff, distance_m: u32, duration: Span) -> (u64, u64) {
     let part = |rate: u64, used: u64, unit: u128| {
         let amount = (u128::from(rate) * u128::from(used) + unit / 2) / unit;
         amount.min(AMOUNT_MAX.into()) as u64
     };
-    let distance = part(tariff.per_km, distance_m.into(), 1000);
-    let time = part(tariff.per_minute, duration.ms(), 60_000);
+    (part(tariff.per_km, distance_m.into(), 1000), part(tariff.per_minute, duration.ms(), 60_000))
+}
+
+/// The price of a ride of this length.
+pub fn quote_amount(tariff: &Tariff, distance_m: u32, duration: Span) -> u64 {
+    let (distance, time) = usage(tariff, distance_m, duration);
     tariff.multiplier.times(tariff.base.saturating_add(distance + time).max(tariff.minimum))
 }
 
@@ -55,6 +62,57 @@ pub fn final_amount(tariff: &Tariff, quoted: Option<u64>, distance_m: u32, durat
 pub fn cancellation_fee(tariff: &Tariff, quoted: u64, since_accept: Option<Span>) -> u64 {
     let late = since_accept.is_some_and(|since| since >= tariff.free_cancellation);
     if late { tariff.cancellation_fee.min(quoted) } else { 0 }
+}
+
+/// The most that a quoted ride can come to.
+pub fn cap(tariff: &Tariff, quoted: u64) -> u64 {
+    tariff.metered_cap.map_or(quoted, |cap| cap.times(quoted))
+}
+
+/// How an ended trip's fare or fee was made up.
+pub fn receipt(trip: &Trip, paid: u64) -> Receipt {
+    let (quote, tariff) = (&trip.quote, &trip.quote.tariff);
+    let (distance_m, duration) = match (trip.metered_m, trip.started_at.zip(trip.ended_at)) {
+        (Some(metres), Some((start, end))) => (metres, end.since(start)),
+        _ if trip.final_amount.is_some() => {
+            (quote.estimate_m, Span::from_secs(quote.estimate_s.into()))
+        }
+        _ => (0, Span::ZERO),
+    };
+    let fee = trip.cancellation.as_ref().map_or(0, |cancellation| cancellation.fee);
+    // Each line is what takes the sum so far to the next of these.
+    let sums = match trip.final_amount {
+        None => vec![(LineKind::CancellationFee, fee)],
+        Some(total) => {
+            let (distance, time) = usage(tariff, distance_m, duration);
+            let used = tariff.base + distance + time;
+            vec![
+                (LineKind::Base, tariff.base),
+                (LineKind::Distance, tariff.base + distance),
+                (LineKind::Time, used),
+                (LineKind::Minimum, used.max(tariff.minimum)),
+                (LineKind::Surge, quote_amount(tariff, distance_m, duration)),
+                (LineKind::Adjustment, total),
+            ]
+        }
+    };
+    let lines = sums.into_iter().scan(0, |before, (kind, sum)| {
+        Some(ReceiptLine { kind, amount: sum as i64 - std::mem::replace(before, sum as i64) })
+    });
+    let total = trip.final_amount.unwrap_or(fee);
+    Receipt {
+        trip_id: trip.id.clone(),
+        currency: tariff.currency.clone(),
+        lines: lines.filter(|line| line.amount != 0).collect(),
+        total,
+        driver_share: tariff.driver_share.times(total),
+        distance_m,
+        duration_s: (duration.ms() / 1000) as u32,
+        multiplier: tariff.multiplier,
+        policy_version: tariff.policy_version,
+        payment_status: trip.payment_status,
+        paid,
+    }
 }
 
 #[cfg(test)]

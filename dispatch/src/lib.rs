@@ -43,6 +43,7 @@
 pub mod assignment;
 pub mod fare;
 mod matching;
+pub mod meter;
 mod recent;
 mod surge;
 mod travel;

@@ -21,6 +21,13 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
         .map_err(|error| Code::Invalid.because(error))
 }
 
+/// For a body that may be left out.
+pub fn parse_or_default<T: serde::de::DeserializeOwned + Default>(
+    text: &str,
+) -> Result<T, Problem> {
+    if text.trim().is_empty() { Ok(T::default()) } else { parse(text) }
+}
+
 fn malformed(error: serde_json::Error) -> Problem {
     Code::BadRequest.because(format!("the JSON is malformed: {error}"))
 }

@@ -92,10 +92,12 @@ impl Metrics {
     }
 
     /// These and `others`, in the OpenMetrics text format.
-    pub fn render(&self, others: &Registry) -> String {
+    pub fn render(&self, others: &[Registry]) -> String {
         let mut page = String::new();
-        text::encode_registry(&mut page, &self.registry)
-            .and_then(|()| text::encode(&mut page, others))
+        std::iter::once(&self.registry)
+            .chain(others)
+            .try_for_each(|registry| text::encode_registry(&mut page, registry))
+            .and_then(|()| text::encode_eof(&mut page))
             .expect("a string takes any length");
         page
     }
@@ -132,7 +134,7 @@ mod tests {
             metrics.judged(&vec![verdict; place + 1], Duration::ZERO);
             let line =
                 format!("hexhail_gateway_pings_total{{verdict=\"{verdict}\"}} {}", place + 1);
-            assert!(metrics.render(&Registry::default()).contains(&line), "{line}");
+            assert!(metrics.render(&[]).contains(&line), "{line}");
         }
     }
 

@@ -16,6 +16,8 @@ use crate::{
 
 /// The bytes of large HTTP bodies that may be half read at once.
 const UPLOAD_BYTES_MAX: usize = 256 << 20;
+/// Ops calls whose audit entries the store does not have yet.
+const UNSAVED_AUDITS_MAX: usize = 4096;
 
 pub struct Shared {
     pub router: Router,
@@ -31,6 +33,7 @@ pub struct Shared {
     pub metrics: Metrics,
     pub quic: QuicEndpoint,
     pub upload_bytes: Semaphore,
+    pub audit_room: Arc<Semaphore>,
     /// The open streams, which a stopping gateway waits for.
     pub streams: TaskTracker,
     /// Cancelled when the gateway begins to drain.
@@ -62,6 +65,7 @@ impl Shared {
             metrics: Metrics::new(),
             quic,
             upload_bytes: Semaphore::new(UPLOAD_BYTES_MAX),
+            audit_room: Arc::new(Semaphore::new(UNSAVED_AUDITS_MAX)),
             streams: TaskTracker::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),

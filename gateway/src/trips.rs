@@ -6,14 +6,17 @@ use hexhail_protocol::{
     link::Call,
     marketplace::OwnedCall,
     ping::LastFix,
-    ride::{CarLocation, DriverView, PaymentStatus, Position, TripView},
+    ride::{CarLocation, DriverView, Position, TripView},
     settings::Settings,
     store::StoreReply,
-    trip::{Actor, StoreCall, Trip, TripStatus},
+    trail::FlushTrail,
+    trip::{Actor, GetTrip, StoreCall, Trip, TripId, TripStatus},
 };
 use tokio::time::timeout;
 
 use crate::{caller::Caller, shared::Shared};
+
+const FLUSH_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// The same for what is someone else's as for what is not there.
 pub fn not_found(what: &str) -> Problem {
@@ -89,7 +92,7 @@ pub fn view(trip: &Trip, Position { location, stale, eta_s }: Position, actor: &
         eta_s,
         queued: trip.queued,
         final_amount: trip.final_amount,
-        payment_status: PaymentStatus::None,
+        payment_status: trip.payment_status,
         cancellation: trip.cancellation.clone(),
         rider_id: is_ops.then(|| trip.rider.clone()),
         driver_id: trip.driver.clone().filter(|_| is_ops),
@@ -131,6 +134,21 @@ impl Shared {
             }
         }
         position(trip, fix, &edition.settings)
+    }
+
+    /// Gets the car's latest fixes into the store. What is not there in time goes uncharged.
+    pub async fn flush_trail(&self, trip: &TripId, actor: &Actor) {
+        let flush = async {
+            let driver = match actor {
+                Actor::Driver(driver) => driver.clone(),
+                _ => {
+                    let call = GetTrip { trip: trip.clone(), actor: actor.clone() };
+                    self.store(&call).await.ok()?.driver.clone()?
+                }
+            };
+            self.owner(&FlushTrail { trip: trip.clone(), driver }).await.ok()
+        };
+        _ = timeout(FLUSH_PATIENCE, flush).await;
     }
 
     pub async fn view(&self, trip: &Trip, actor: &Actor) -> TripView {

@@ -30,6 +30,7 @@ pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
         .on(worker, hello)
         .on(worker, parcel)
         .on(worker, lookout::roll_call)
+        .on(worker, crate::trails::flush)
         .on(worker, learn)
         .on(worker, survey);
 }
@@ -40,6 +41,7 @@ async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<V
             let Reports { market, arrived, reports } = of_market;
             let mut verdicts = Vec::with_capacity(reports.len());
             holdings.slice(market, now).apply(reports, *arrived, now, &mut verdicts);
+            holdings.gather_trails(of_market, &verdicts, now);
             if holdings.lookouts.observe(of_market, &verdicts) {
                 worker.cluster.node().spawn(lookout::send(Arc::clone(&worker), market.clone()));
             }

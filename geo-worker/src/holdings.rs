@@ -14,7 +14,7 @@ use hexhail_protocol::{
 };
 use hexhail_ring::{View, placement::Placement};
 
-use crate::{claims::Claims, handoff::Parcel, lookout::Lookouts, slice::Slice};
+use crate::{claims::Claims, handoff::Parcel, lookout::Lookouts, slice::Slice, trails::Trails};
 
 pub(crate) struct Holdings {
     pub name: Name,
@@ -24,6 +24,7 @@ pub(crate) struct Holdings {
     pub slices: BTreeMap<Name, Slice>,
     pub claims: Claims,
     pub lookouts: Lookouts,
+    pub trails: Trails,
     /// The other side of the handoff under way.
     other_side: Option<Placement>,
     /// By donor, the number of the parcel that comes next.
@@ -39,6 +40,7 @@ impl Holdings {
         Self {
             claims: Claims::new(name.clone()),
             lookouts: Lookouts::default(),
+            trails: Trails::default(),
             name,
             generation,
             view: Arc::new(View::new(Default::default())),
@@ -92,7 +94,7 @@ impl Holdings {
             let generation = Generation((now.ms() as u64).max(self.generation.0 + 1));
             let afresh = Self::new(self.name.clone(), generation, Arc::clone(&self.edition));
             // What we know of the store still holds.
-            Self { claims: self.claims, lookouts: self.lookouts, .. } =
+            Self { claims: self.claims, lookouts: self.lookouts, trails: self.trails, .. } =
                 std::mem::replace(self, afresh);
         }
         let (before, older) = (self.step(), std::mem::replace(&mut self.view, view));

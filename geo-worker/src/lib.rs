@@ -14,6 +14,7 @@ mod holdings;
 mod lookout;
 mod pulse;
 pub mod slice;
+mod trails;
 mod worker;
 
 pub use worker::{Worker, WorkerConfig};

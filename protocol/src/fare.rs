@@ -121,6 +121,8 @@ pub struct Tariff {
     pub free_cancellation: Span,
     /// Otherwise the trip goes back to matching.
     pub driver_cancel_ends_trip: bool,
+    /// The part of a fare or fee that is the driver's.
+    pub driver_share: Multiplier,
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ pub mod keeper;
 pub mod link;
 pub mod marketplace;
 pub mod nearby;
+pub mod oversight;
+pub mod payment;
 pub mod ping;
 pub mod problem;
 pub mod public;
@@ -23,6 +25,7 @@ pub mod store;
 pub mod surge;
 pub mod table;
 pub mod time;
+pub mod trail;
 pub mod trip;
 pub mod worker;
 

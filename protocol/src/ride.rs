@@ -8,8 +8,8 @@ use crate::{
     fare::{Currency, Multiplier},
     id::RiderId,
     trip::{
-        Cancellation, EstimateQuality, Event, Offer, OfferId, OfferStatus, PaymentMethod, Profile,
-        Quote, QuoteId, TripId, TripStatus,
+        Cancellation, EstimateQuality, Event, Offer, OfferId, OfferStatus, PaymentMethod,
+        PaymentStatus, Profile, Quote, QuoteId, TripId, TripStatus,
     },
 };
 
@@ -119,13 +119,6 @@ pub struct TripView {
     /// For ops only, from the accept on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_id: Option<DriverId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PaymentStatus {
-    /// The cluster collects no money for this trip.
-    None,
 }
 
 /// Every field is `null` for someone who has set no profile.

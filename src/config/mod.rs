@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use hexhail_gateway::{IdentityConfig, PublicTls};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
+use hexhail_trip_store::{Outside, Payments, Webhook};
 use serde::{Deserialize, Serialize};
 
 pub use self::keys::{Difference, differences};
@@ -22,6 +23,7 @@ pub struct Config {
     pub gateway: Gateway,
     pub identity: IdentityConfig,
     pub log: Log,
+    pub outside: Outside,
     pub store: store::Section,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
@@ -34,6 +36,8 @@ struct Local {
     gateway: Gateway,
     identity: IdentityConfig,
     log: Log,
+    payments: Payments,
+    webhooks: Vec<Webhook>,
     store: store::Section,
 }
 
@@ -89,10 +93,12 @@ impl Config {
         }
         let mut given = layers.table;
         let local = keys::local_sections().filter_map(|section| given.remove_entry(&section));
-        let Local { gateway, identity, log, store } = keys::read(local.collect())?;
+        let Local { gateway, identity, log, payments, webhooks, store } =
+            keys::read(local.collect())?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
-        Ok(Self { settings, gateway, identity, log, store, given })
+        let outside = Outside { payments, webhooks };
+        Ok(Self { settings, gateway, identity, log, outside, store, given })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.

@@ -14,6 +14,8 @@ pub struct Route {
     pub access: Access,
     pub query: &'static str,
     pub body: &'static str,
+    /// The scene has no such thing, so whoever is let in gets 404.
+    pub absent: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,10 +36,14 @@ impl Route {
     const fn body(self, body: &'static str) -> Self {
         Self { body, ..self }
     }
+
+    const fn absent(self) -> Self {
+        Self { absent: true, ..self }
+    }
 }
 
 const fn open(call: &'static str) -> Route {
-    Route { call, access: Access::Open, query: "", body: "" }
+    Route { call, access: Access::Open, query: "", body: "", absent: false }
 }
 
 const fn any(roles: &'static [Role], call: &'static str) -> Route {
@@ -85,6 +91,7 @@ pub const ROUTES: &[Route] = &[
     own(&[Driver], "POST /v1/trips/{id}/start"),
     own(PARTIES, "POST /v1/trips/{id}/complete"),
     own(PARTIES, "POST /v1/trips/{id}/cancel"),
+    own(PARTIES, "GET /v1/trips/{id}/receipt"),
 
     ops("GET /metrics"),
     ops("POST /v1/admin/tokens").body(r#"{"role": "rider", "sub": "spare"}"#),
@@ -94,7 +101,17 @@ pub const ROUTES: &[Route] = &[
     ops("POST /v1/admin/drivers/{id}/unblock"),
     ops("POST /v1/admin/drivers/{id}/link"),
     ops("POST /v1/admin/trips/{id}/assign").body(r#"{"driver_id": "car-77"}"#),
+    ops("GET /v1/admin/trips/{id}/trail").query("reason=test"),
     ops("GET /v1/admin/events"),
+    ops("GET /v1/admin/payments/failed"),
+    ops("GET /v1/admin/payments/{id}").absent(),
+    ops("POST /v1/admin/payments/{id}/retry").absent(),
+    ops("POST /v1/admin/payments/{id}/write-off").absent(),
+    ops("GET /v1/admin/dead-letters"),
+    ops("POST /v1/admin/dead-letters/replay"),
+    ops("POST /v1/admin/dead-letters/discard").body(r#"{"webhook": "crm"}"#),
+    ops("GET /v1/admin/audit"),
+    ops("GET /v1/admin/demand"),
     ops("GET /v1/admin/surge"),
     ops("POST /v1/admin/surge/overrides").body(r#"{"multiplier": 1.0}"#),
     ops("POST /v1/admin/surge/off"),

@@ -28,6 +28,7 @@ async fn names(scene: &mut Scene) -> Names {
     let (trip, offer) = scene.offer().await;
     let settings = &scene.ops.get("/v1/admin/config").await.expect(200)["settings"];
     Names::from([
+        ("payments", trip.clone()),
         ("trips", trip),
         ("offers", offer),
         ("quotes", scene.quote().await),
@@ -148,8 +149,10 @@ async fn every_route_answers_only_those_whom_the_table_names() {
         let if_stranger = matches!(route.access, Access::Own(_)).then_some(404);
         let strangers =
             strangers.iter().map(|(role, user)| ("a stranger", *role, user, if_stranger));
-        let parties =
-            Role::ALL.into_iter().zip(parties).map(|(role, user)| ("a party", role, user, None));
+        let parties = Role::ALL
+            .into_iter()
+            .zip(parties)
+            .map(|(role, user)| ("a party", role, user, route.absent.then_some(404)));
         for (standing, role, user, refusal) in strangers.chain(parties) {
             let who = format!("{standing} who is {role}");
             let refusal = if roles.contains(&role) { refusal } else { Some(403) };

@@ -137,8 +137,13 @@ impl World {
         let (node, stores) = (process.node(), vec![format!("{STORE}:1").parse::<Addr>().unwrap()]);
         let role = if name == STORE {
             let backend = Backend::Memory(self.disk.clone());
-            let config =
-                StoreConfig { advertise: addr, backend, seed: settings(), check: |_| Ok(()) };
+            let config = StoreConfig {
+                advertise: addr,
+                backend,
+                seed: settings(),
+                check: |_| Ok(()),
+                outside: Default::default(),
+            };
             process.node().spawn(async move {
                 let store = Store::start(node, config).await.unwrap();
                 panic!("the store failed: {}", store.failed().await);

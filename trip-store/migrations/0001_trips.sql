@@ -54,6 +54,7 @@ create table trips (
     driver_profile jsonb,
     quote jsonb not null,
     payment_method text,
+    payment_status text not null,
     patience jsonb not null,
     matching_since timestamptz not null,
     offers_made bigint not null,
@@ -67,6 +68,7 @@ create table trips (
     started_at timestamptz,
     ended_at timestamptz,
     final_amount bigint,
+    metered_m bigint,
     cancellation jsonb,
     constraint trips_live_until_ended
         check (live = (status not in ('completed', 'cancelled', 'unfulfilled'))),
@@ -155,6 +157,78 @@ create table checkpoints (
     version bigint not null,
     value text not null,
     primary key (market, name)
+);
+
+create table payments (
+    id text collate "C" primary key,
+    market text not null,
+    live boolean not null,
+    rider text not null,
+    method text not null,
+    currency text not null,
+    status text not null,
+    hold bigint not null,
+    owed bigint,
+    intent jsonb,
+    charges jsonb not null,
+    step bigint not null,
+    round bigint not null,
+    tries bigint not null,
+    due_at timestamptz,
+    cause text
+);
+create index payments_live on payments (id) where live;
+
+create table webhook_cursors (
+    webhook text,
+    market text,
+    seq bigint not null,
+    primary key (webhook, market)
+);
+
+create table dead_letters (
+    webhook text,
+    market text,
+    seq bigint,
+    event jsonb not null,
+    at timestamptz not null,
+    cause text not null,
+    replaying boolean not null,
+    primary key (webhook, market, seq)
+);
+
+-- A fix is [epoch milliseconds, latitude, longitude], in ten-millionths of a degree.
+create table trails (
+    trip text collate "C" primary key,
+    market text not null,
+    live boolean not null,
+    chunks bigint not null,
+    tail jsonb not null,
+    heard_at timestamptz not null,
+    silent boolean not null,
+    ended_at timestamptz
+);
+create index trails_live on trails (trip) where live;
+create index trails_ended on trails (ended_at) where ended_at is not null;
+
+create table trail_chunks (
+    trip text collate "C",
+    number bigint,
+    market text not null,
+    crumbs jsonb not null,
+    primary key (trip, number)
+);
+
+create table audit (
+    id text collate "C" primary key,
+    at timestamptz not null,
+    operator text not null,
+    method text not null,
+    path text not null,
+    query text,
+    reason text,
+    body text,
+    status integer
 );
 
 -- Trips with their quotes spread out, for reports.

@@ -12,12 +12,14 @@ use std::{
 use hexhail_protocol::{
     Name, Problem, Timestamp,
     id::RiderId,
+    payment::{Payment, PaymentId},
     trip::{Change, Event, Trip, TripId, TripStatus},
 };
 
 use crate::{
     ledger::Writes,
-    record::{Filed, Held, Key, Live, Market, Record},
+    outside::Duties,
+    record::{Filed, Held, Key, Live, Market, Record, WebhookCursor},
 };
 
 /// Why a command has no result yet. It must have written nothing.
@@ -38,7 +40,9 @@ impl From<Problem> for Halt {
 pub struct Books {
     /// The time of the commands being decided.
     pub now: Timestamp,
+    pub duties: Duties,
     live: Live,
+    payments_due: BTreeSet<(Timestamp, PaymentId)>,
     deadlines: BTreeSet<(Timestamp, Key)>,
     /// Each rider's active trips, of which a market has at most one.
     riding: BTreeMap<RiderId, Vec<TripId>>,
@@ -53,11 +57,27 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn new(live: Vec<Record>) -> Self {
-        let mut books = Self::default();
+    pub fn new(live: Vec<Record>, duties: Duties) -> Self {
+        let mut books = Self { duties, ..Self::default() };
         live.into_iter().for_each(|record| books.hold(record.key(), Some(record)));
         books.position = books.live.markets.values().map(|market| market.seq).sum();
+        let markets: Vec<_> = books.live.markets.values().cloned().collect();
+        markets.iter().for_each(|market| books.start_webhooks(market));
         books
+    }
+
+    /// A webhook that is new to `market` gets the events from here on.
+    fn start_webhooks(&mut self, market: &Market) {
+        for webhook in self.duties.webhooks.clone() {
+            let key = (webhook, market.name.clone());
+            if !self.live.webhook_cursors.contains_key(&key) {
+                self.put(WebhookCursor { webhook: key.0, market: key.1, seq: market.seq });
+            }
+        }
+    }
+
+    pub fn payments_by_due_time(&self) -> impl Iterator<Item = &Arc<Payment>> {
+        self.payments_due.iter().filter_map(|(_, id)| self.live.payments.get(id))
     }
 
     pub fn live(&self) -> &Live {
@@ -113,6 +133,12 @@ impl Books {
             was_due.map(|at| self.deadlines.remove(&(at, key.clone())));
             self.deadlines.extend(due.map(|at| (at, key)));
         }
+        let [was_due, due] = [&old, &new].map(|record| {
+            let payment = Payment::of(record.as_ref()?)?;
+            Some((payment.due_at?, payment.id.clone()))
+        });
+        was_due.map(|due| self.payments_due.remove(&due));
+        self.payments_due.extend(due);
         let [old, new] = [&old, &new].map(|record| record.as_ref().and_then(Trip::of));
         match (old, new) {
             (None, Some(trip)) => {
@@ -149,6 +175,9 @@ impl Books {
     /// Gives `event` its market's next number, and logs it with the records of `change`.
     pub fn log(&mut self, event: Event, change: Change) {
         let market = self.market(&event.market);
+        if market.seq == 0 {
+            self.start_webhooks(&market);
+        }
         let seq = market.seq + 1;
         self.put(Market { seq, ..market });
         let event = Arc::new(Event { seq, ..event });

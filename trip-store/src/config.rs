@@ -13,7 +13,7 @@ use hexhail_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{MemoryDisk, StoreError};
+use crate::{MemoryDisk, Outside, StoreError};
 
 pub const SHARDS_MAX: usize = 64;
 
@@ -25,6 +25,7 @@ pub struct StoreConfig {
     /// The cluster's settings, if the store has none yet.
     pub seed: Settings,
     pub check: fn(&Settings) -> Result<(), BadSetting>,
+    pub outside: Outside,
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,8 @@
 //!
 //! Each market lives in one shard, and a shard has one writer. The writer decides commands by the
 //! pure `rules`, on its `books`; commits many at once to a `ledger`, which is sled, PostgreSQL or
-//! the simulation's memory; and only then answers. Whom to offer a trip to is the dispatcher's
+//! the simulation's memory; and only then answers. It also calls the `outside`: the payment vendor
+//! and the webhooks. Whom to offer a trip to is the dispatcher's
 //! business, and what the cluster record means is the ring's.
 
 mod archive;
@@ -10,6 +11,7 @@ mod books;
 mod config;
 mod error;
 mod ledger;
+mod outside;
 mod record;
 mod rules;
 mod scratch_postgres;
@@ -21,5 +23,6 @@ pub use archive::{Contents, Counts, Report, backup, check, restore};
 pub use config::{Backend, ShardConfig, StoreConfig};
 pub use error::StoreError;
 pub use ledger::{MemoryDisk, running_at};
+pub use outside::{Outside, Payments, Secret, VendorKind, Webhook};
 pub use scratch_postgres::ScratchPostgres;
 pub use store::Store;

@@ -7,7 +7,10 @@ use hexhail_protocol::{
     Code, Name,
     id::RiderId,
     link::{Handlers, Node},
+    oversight::*,
+    payment::*,
     store::{Scope, StoreRefusal, StoreReply},
+    trail::{AppendTrails, GetTrail},
     trip::*,
 };
 use hexhail_ring::keeper::{Term, Vault};
@@ -50,6 +53,17 @@ pub fn register(service: &Arc<Service>, handlers: &mut Handlers) {
         .on(service, decide::<GetProfile>)
         .on(service, decide::<GetTrip>)
         .on(service, decide::<GetDriver>)
+        .on(service, decide::<GetReceipt>)
+        .on(service, decide::<GetPayment>)
+        .on(service, decide::<ListFailed>)
+        .on(service, decide::<MendPayment>)
+        .on(service, decide::<AppendTrails>)
+        .on(service, decide::<GetTrail>)
+        .on(service, decide::<ListLetters>)
+        .on(service, decide::<SortLetters>)
+        .on(service, decide::<SaveAudit>)
+        .on(service, decide::<ReadBacklog>)
+        .on(service, list_audit)
         .on(service, list_trips)
         .on(service, list_events)
         .on(service, follow)
@@ -122,6 +136,11 @@ async fn list_events(service: Arc<Service>, call: ListEvents) -> StoreReply<Vec<
     let (shard, limit) = (service.shard(&call), check_limit(call.limit)?);
     let events = shard.select(Query::Events { market: call.market, after: call.after, limit });
     Ok(events.await?.iter().filter_map(Event::of).cloned().collect())
+}
+
+async fn list_audit(service: Arc<Service>, call: ListAudit) -> StoreReply<Vec<Arc<AuditEntry>>> {
+    let query = Query::Audit { limit: check_limit(call.limit)?, before: call.before };
+    Ok(service.shards[0].select(query).await?.iter().filter_map(AuditEntry::of).cloned().collect())
 }
 
 async fn follow(service: Arc<Service>, call: Follow) -> StoreReply<Feed> {

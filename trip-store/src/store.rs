@@ -11,6 +11,7 @@ use crate::{
     archive::remote,
     config::{Placement, only_shard},
     ledger,
+    outside::Contacts,
     service::{self, Service},
     shard::{Role, Shard},
 };
@@ -26,7 +27,8 @@ impl Store {
     /// Opens the back end and answers calls on `node`. On return, this process is the first
     /// shard's writer or knows that it may not be.
     pub async fn start(node: Node, config: StoreConfig) -> Result<Self, StoreError> {
-        let StoreConfig { advertise, backend, seed, check } = config;
+        let StoreConfig { advertise, backend, seed, check, outside } = config;
+        let contacts = Contacts::new(&outside)?;
         let placement = Placement::of(&backend)?;
         let ledgers = ledger::open(&backend).await?;
         // Only the first shard must be there, so that the loss of another stops no more than it.
@@ -35,8 +37,11 @@ impl Store {
             Backend::Postgres(shards) => shards.iter().map(|shard| shard.name.clone()).collect(),
             Backend::Sled(_) | Backend::Memory(_) => vec![only_shard()],
         };
-        let shards =
-            names.into_iter().zip(ledgers).map(|(name, at)| Shard::new(name, at)).collect();
+        let shards = names
+            .into_iter()
+            .zip(ledgers)
+            .map(|(name, at)| Shard::new(name, at, contacts.duties.clone()))
+            .collect();
         let service = Arc::new(Service { node: node.clone(), shards, placement });
         let store = Self { service, stop: CancellationToken::new(), failure: Default::default() };
         for index in 0..store.service.shards.len() {
@@ -72,6 +77,7 @@ impl Store {
             &mut handlers,
         );
         node.serve(handlers);
+        contacts.start(&store.service, advertise, &store.stop);
         Ok(store)
     }
 

@@ -2,11 +2,14 @@
 
 mod access;
 mod admin;
+mod audit;
 mod extract;
 mod follow;
 mod listener;
 mod marketplace;
 mod offers;
+mod oversight;
+mod payments;
 mod positions;
 mod profile;
 mod refusal;
@@ -53,6 +56,8 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(profile::routes())
         .merge(admin::routes())
         .merge(marketplace::routes())
+        .merge(payments::routes())
+        .merge(oversight::routes())
         .split_for_parts();
     (routes, with_common_parts(json!(document)))
 }
@@ -78,6 +83,7 @@ fn app(shared: Arc<Shared>) -> axum::Router {
     let document = Arc::new(document);
     routes
         .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
+        .route_layer(axum::middleware::from_fn_with_state(Arc::clone(&shared), audit::record))
         .fallback(|uri: Uri| async move {
             Refusal(Code::NotFound.because(format!("there is no call at {}", uri.path())))
         })

@@ -59,7 +59,8 @@ async fn readiness(shared: State) -> Answer<&'static str> {
     ))
 )]
 async fn metrics(shared: State, _: Auth<Ops>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.metrics.render(&shared.dispatch_gauges().await))
+    let others = tokio::join!(shared.dispatch_gauges(), shared.store_gauges());
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.metrics.render(&[others.0, others.1]))
 }
 
 /// Find this gateway's QUIC interface

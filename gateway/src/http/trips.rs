@@ -199,6 +199,9 @@ async fn take(
     step: Step,
 ) -> Answer<Json<TripView>> {
     let call = TakeStep { actor: shared.actor_on(caller, "trip", trip.market())?, trip, step };
+    if step == Step::Complete {
+        shared.flush_trail(&call.trip, &call.actor).await;
+    }
     shown(shared, shared.store(&call).await, &call.actor).await
 }
 
@@ -233,8 +236,7 @@ async fn cancel(
     Id(trip): Id<TripId>,
     Text(body): Text,
 ) -> Answer<Json<TripView>> {
-    let CancelRequest { reason } =
-        if body.trim().is_empty() { CancelRequest::default() } else { json::parse(&body)? };
+    let CancelRequest { reason } = json::parse_or_default(&body)?;
     let call = Cancel { actor: shared.actor_on(&caller.0, "trip", trip.market())?, trip, reason };
     shown(&shared, shared.store(&call).await, &call.actor).await
 }

@@ -69,6 +69,8 @@ fn request(number: u128, product: &'static str, tags: &[&'static str]) -> Trip {
         started_at: None,
         ended_at: None,
         final_amount: None,
+        metered_m: None,
+        payment_status: Default::default(),
         cancellation: None,
     }
 }

@@ -47,6 +47,7 @@ pub struct Slice {
     refusals: BTreeMap<u32, (Verdict, Timestamp)>,
     /// By id, since a claim outlasts a position.
     claimed: HashSet<DriverId>,
+    claimed_reports: Vec<usize>,
     /// Of the drivers who have had any.
     trips: HashMap<DriverId, u32>,
     /// The only slots that searches may list, unless all may be.
@@ -66,6 +67,7 @@ impl Slice {
             doubts: BTreeMap::new(),
             refusals: BTreeMap::new(),
             claimed: HashSet::new(),
+            claimed_reports: Vec::new(),
             trips: HashMap::new(),
             listed: None,
             tenure: Tenure::everything(),
@@ -91,6 +93,7 @@ impl Slice {
         let mut last_token = None;
         let mut ids = Vec::with_capacity(reports.len().min(GROUP));
         verdicts.reserve(reports.len());
+        self.claimed_reports.clear();
         for group in reports.chunks(GROUP) {
             ids.clear();
             ids.extend(group.iter().map(|report| self.roster.sought(&report.id)));
@@ -102,9 +105,17 @@ impl Slice {
                     _ => self.roster[key].driver.take_token(&self.rules, arrived),
                 };
                 last_token = Some((key, has_token));
+                if self.roster[key].driver.marks.has(Marks::CLAIMED) {
+                    self.claimed_reports.push(verdicts.len());
+                }
                 verdicts.push(self.judge(key, report, has_token, moment));
             }
         }
+    }
+
+    /// Which of the last [`Self::apply`]'s verdicts were on claimed drivers.
+    pub fn claimed_reports(&self) -> &[usize] {
+        &self.claimed_reports
     }
 
     pub fn sighting(&self, id: &DriverId, now: Timestamp) -> Option<Sighting> {

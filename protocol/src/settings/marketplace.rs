@@ -144,6 +144,8 @@ pub struct Fares {
     pub free_cancellation: Span,
     /// Otherwise the trip goes back to matching.
     pub driver_cancel_ends_trip: bool,
+    /// The part of a fare or fee that is the driver's.
+    pub driver_share: Multiplier,
     pub products: BTreeMap<Name, ProductFares>,
 }
 
@@ -187,6 +189,7 @@ impl Default for Fares {
             cancellation_fee: 500,
             free_cancellation: Span::from_secs(120),
             driver_cancel_ends_trip: false,
+            driver_share: Multiplier::from_hundredths(80),
             products: [scaled("xl", 150), scaled("bike", 30)].into(),
         }
     }
@@ -204,6 +207,8 @@ impl Fares {
         rates(key, own.map(Some))?;
         let caps = Multiplier::ONE..=Multiplier::from_hundredths(10_000);
         within(format!("{key}.metered_cap"), self.metered_cap, caps)?;
+        let shares = Multiplier::from_hundredths(0)..=Multiplier::ONE;
+        within(format!("{key}.driver_share"), self.driver_share, shares)?;
         let day = Span::ZERO..=Span::from_secs(86_400);
         within(format!("{key}.free_cancellation"), self.free_cancellation, day)?;
         let defaults = Self::default().products;

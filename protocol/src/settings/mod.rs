@@ -58,6 +58,7 @@ pub struct Settings {
     pub dispatch: marketplace::Dispatch,
     pub routing: marketplace::Routing,
     pub surge: marketplace::Surge,
+    pub trails: crate::trail::Trails,
     /// The first is the default.
     pub products: Vec<Product>,
     /// The first is the default, and wins where areas overlap.
@@ -161,6 +162,7 @@ impl Default for Settings {
             dispatch: Default::default(),
             routing: Default::default(),
             surge: Default::default(),
+            trails: Default::default(),
             products: vec![product("standard", false), product("xl", false), product("bike", true)],
             markets: vec![Market::named(Name::known("default"))],
         }
@@ -234,6 +236,10 @@ impl Settings {
         within("nearby.deadline", nearby.deadline, ms(1)..=secs(60))?;
         within("nearby.rider_per_s", nearby.rider_per_s, 0.01..=1e12)?;
         within("nearby.rider_burst", nearby.rider_burst, 1..=u32::MAX)?;
+        let trails = &self.trails;
+        within("trails.retention", trails.retention, ms(100)..=secs(3650 * 86_400))?;
+        within("trails.flush_every", trails.flush_every, ms(50)..=secs(30))?;
+        within("trails.silent_after", trails.silent_after, trails.flush_every * 2..=secs(86_400))?;
         distinct("tags", self.tags.iter(), 0..=TAGS_MAX)?;
         distinct("products", self.products.iter().map(|product| &product.name), 1..=PRODUCTS_MAX)?;
         distinct("markets", self.markets.iter().map(|market| &market.name), 1..=MARKETS_MAX)?;

@@ -39,6 +39,7 @@ macro_rules! calls {
         }
     )*};
 }
+pub(crate) use calls;
 
 calls! {
     SaveQuote "save_quote" -> Arc<Quote>, |call| of(call.0.id.market());

@@ -26,7 +26,7 @@ pub struct Event {
     pub driver_id: Option<DriverId>,
     pub offer_id: Option<OfferId>,
     /// The quote of a trip that was requested or sent elsewhere, the fare of one that was
-    /// completed, or the fee of one that was cancelled.
+    /// completed, the fee of one that was cancelled, or the sum that a payment is about.
     pub amount: Option<u64>,
 }
 
@@ -54,4 +54,15 @@ pub enum EventKind {
     OfferWithdrawn,
     /// A claim ran out before anything was written under it, and now nothing can be.
     ClaimLapsed,
+    /// The car has sent no fix for `trails.silent_after`, and has not picked its rider up.
+    CarSilent,
+    // Each of these is the payment's new status.
+    PaymentPending,
+    PaymentAuthorized,
+    PaymentCaptured,
+    PaymentReleased,
+    PaymentDeclined,
+    PaymentFailed,
+    PaymentRefunded,
+    PaymentWrittenOff,
 }

@@ -131,10 +131,6 @@ checked_text!(
     /// A rider's `Idempotency-Key`.
     IdempotencyKey, check_id, BadId
 );
-checked_text!(
-    /// The payment vendor's name for a rider's card or account.
-    PaymentMethod, check_id, BadId
-);
 
 #[cfg(test)]
 mod tests {

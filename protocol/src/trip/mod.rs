@@ -12,3 +12,4 @@ mod profile;
 mod records;
 
 pub use self::{calls::*, event::*, feed::*, ids::*, moves::*, profile::*, records::*};
+pub use crate::payment::{PaymentMethod, PaymentStatus};

@@ -30,7 +30,7 @@ pub enum Party {
     Rider,
     Driver,
     Ops,
-    /// The dispatcher, or the store's clock.
+    /// The dispatcher, the store's clock, or a declined card.
     System,
 }
 
@@ -66,7 +66,7 @@ pub const MOVES: &[(&[TripStatus], TripStatus, &[Party])] = {
         // The trip's tariff says which of these two a driver's cancel is.
         (&[Accepted, Arriving, Arrived], Matching, &[Driver]),
         (&[Accepted, Arriving, Arrived], Cancelled, &[Driver]),
-        (&[Matching, Accepted, Arriving, Arrived], Cancelled, &[Rider, Ops]),
+        (&[Matching, Accepted, Arriving, Arrived], Cancelled, &[Rider, Ops, System]),
         (&[InProgress], Cancelled, &[Ops]),
     ]
 };

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Actor, ClaimId, OfferId, Party, PaymentMethod, Profile, QuoteId, TripId, TripStatus};
+use super::{
+    Actor, ClaimId, OfferId, Party, PaymentMethod, PaymentStatus, Profile, QuoteId, TripId,
+    TripStatus,
+};
 use crate::{
     DriverId, Name, Point, Span, Timestamp, fare::Tariff, id::RiderId,
     settings::marketplace::Dispatch,
@@ -79,6 +82,7 @@ pub struct Trip {
     /// The pickup, the drop-off, the product and the price. A new drop-off replaces it.
     pub quote: Arc<Quote>,
     pub payment_method: Option<PaymentMethod>,
+    pub payment_status: PaymentStatus,
     pub patience: Patience,
     /// When it last entered `matching`.
     pub matching_since: Timestamp,
@@ -100,6 +104,8 @@ pub struct Trip {
     pub ended_at: Option<Timestamp>,
     /// The fare of a completed trip.
     pub final_amount: Option<u64>,
+    /// What the trail showed, if the fare was metered.
+    pub metered_m: Option<u32>,
     pub cancellation: Option<Cancellation>,
 }
 

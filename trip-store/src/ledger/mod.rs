@@ -54,6 +54,15 @@ pub enum Query {
         after: u64,
         limit: usize,
     },
+    Trails {
+        ended_by: Timestamp,
+        limit: usize,
+    },
+    /// From the greatest id down.
+    Audit {
+        before: Option<Name>,
+        limit: usize,
+    },
 }
 
 /// One shard's durable records. It never shows a write that is not yet durable.

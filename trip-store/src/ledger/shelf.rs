@@ -8,7 +8,7 @@ use std::{
 
 use hexhail_protocol::{
     Name, Timestamp,
-    trip::{Actor, Event, Trip},
+    trip::{Actor, Event, Trip, TripId},
 };
 use hexhail_ring::keeper::Term;
 
@@ -18,7 +18,8 @@ use super::{Query, Writes, frozen::Frozen, not_empty};
 use crate::{
     StoreError,
     record::{
-        FORMAT, Filed, Held, Key, KeyBytes, Kind, Record, Stamp, Stored, check_format, write_json,
+        FORMAT, Filed, Held, Key, KeyBytes, Kind, Record, Stamp, Stored, Trail, check_format,
+        write_json,
     },
 };
 
@@ -149,6 +150,23 @@ impl Shelf {
                     events.flat_map(unpack).skip_while(|event| event.as_ref().is_ok_and(seen));
                 unseen.take(limit).collect()
             }
+            Query::Trails { ended_by, limit } => {
+                // Ids sort by age, and a trip ends after it is made.
+                let last =
+                    TripId::new(Name::known("z"), ended_by.max(Timestamp::default()), u128::MAX);
+                let (start, _) = under((SETTLED, Kind::Trail as u8).to_bytes());
+                let old =
+                    self.table.range((start, Included((SETTLED, Key::Trail(last)).to_bytes())));
+                let due =
+                    |it: &Record| Trail::of(it).is_some_and(|it| it.ended_at <= Some(ended_by));
+                let old = old.flat_map(unpack);
+                old.filter(|trail| trail.as_ref().map_or(true, due)).take(limit).collect()
+            }
+            Query::Audit { before, limit } => {
+                let (start, end) = under((SETTLED, Kind::Audit as u8).to_bytes());
+                let end = before.map_or(end, |id| Excluded((SETTLED, Key::Audit(id)).to_bytes()));
+                self.table.range((start, end)).rev().take(limit).flat_map(unpack).collect()
+            }
             Query::Trips { actor, market, before, limit } => {
                 let trips = (SETTLED, Kind::Trip as u8).to_bytes();
                 let list = list_of(&actor, market.as_ref()).unwrap_or_else(|| trips.clone());
@@ -184,6 +202,9 @@ impl Shelf {
             let held = key.kind().held();
             if live == Some(true) || held == Held::Always {
                 batch.push(((LIVE, key).to_bytes(), value));
+                if key.kind() == Kind::Payment {
+                    batch.push(((SETTLED, key).to_bytes(), None));
+                }
                 continue;
             }
             batch.push(((SETTLED, key).to_bytes(), value));

@@ -3,6 +3,7 @@
 use hexhail_protocol::{
     DriverId, Name,
     id::RiderId,
+    payment::PaymentId,
     trip::{IdempotencyKey, OfferId, QuoteId, TripId},
 };
 
@@ -29,7 +30,7 @@ macro_rules! key_bytes {
 
 key_bytes!(u8, u32, u64, u128 => |number, bytes| bytes.extend(number.to_be_bytes()));
 // None of these may hold a NUL.
-key_bytes!(Name, DriverId, RiderId, IdempotencyKey => |text, bytes| {
+key_bytes!(Name, DriverId, RiderId, PaymentId, IdempotencyKey => |text, bytes| {
     bytes.extend_from_slice(text.as_str().as_bytes());
     bytes.push(0)
 });

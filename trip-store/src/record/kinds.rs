@@ -25,6 +25,7 @@ macro_rules! key {
         }
     };
 }
+pub(super) use key;
 
 /// One part of the cluster record, which only the ring's keeper reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

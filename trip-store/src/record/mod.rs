@@ -6,23 +6,26 @@
 
 mod key;
 mod kinds;
+mod outbox;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use hexhail_protocol::{
     Name, Timestamp,
+    oversight::{AuditEntry, DeadLetter},
+    payment::Payment,
     trip::{Checkpoint, DriverRecord, Event, Offer, Trip},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub use self::{key::KeyBytes, kinds::*};
+pub use self::{key::KeyBytes, kinds::*, outbox::*};
 use crate::StoreError;
 
 /// Whether the writer holds the records of a kind in RAM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
     Always,
-    /// Until [`Stored::is_live`] turns false, after which it must stay so.
+    /// Until [`Stored::is_live`] turns false, after which only a payment, for its refund, is live again.
     WhileLive,
     Never,
 }
@@ -186,6 +189,12 @@ kinds! {
     9 rider_profiles: RiderProfile(RiderProfile),
     10 driver_profiles: DriverProfile(DriverProfile),
     11 checkpoints: Checkpoint(Checkpoint),
+    20 payments: Payment(Payment),
+    21 webhook_cursors: WebhookCursor(WebhookCursor),
+    22 dead_letters: DeadLetter(DeadLetter),
+    23 trails: Trail(Trail),
+    24 trail_chunks: TrailChunk(TrailChunk),
+    25 audit: Audit(AuditEntry),
 }
 
 impl Kind {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hexhail_protocol::{DriverId, Name, Timestamp, id::Subject, trip::*};
 
+use super::{payments, trails};
 use crate::books::Books;
 
 pub struct Entry {
@@ -43,6 +44,8 @@ impl Entry {
         if !trip.status.is_active() {
             (trip.ended_at, trip.eta_s) = (Some(books.now), None);
         }
+        payments::follow(books, &mut trip);
+        trails::follow(books, &trip, kind);
         let event = Event {
             operator,
             trip_id: Some(trip.id.clone()),

@@ -6,11 +6,16 @@
 mod entry;
 mod notes;
 mod offers;
+pub mod oversight;
+pub mod payments;
 mod reads;
+pub mod trails;
 mod trips;
 
 use hexhail_protocol::{Code, Name, Problem, trip::*};
 
+#[cfg(test)]
+pub use self::entry::bare_event;
 pub use self::{
     notes::{LoadCluster, SaveCluster},
     reads::{ActiveTrips, Snapshot},
@@ -37,7 +42,7 @@ pub enum Class {
     New,
     /// Moves on what is under way.
     Step,
-    /// The cluster record, which waits for room and is never refused.
+    /// The cluster record, or what a vendor has done. It waits for room and is never refused.
     Vital,
 }
 

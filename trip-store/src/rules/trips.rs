@@ -9,7 +9,10 @@ use hexhail_protocol::{
     trip::{TripStatus::*, *},
 };
 
-use super::{Class, Command, check_epoch, check_move, entry::Entry, not_found, offers, refuse};
+use super::{
+    Class, Command, check_epoch, check_move, entry::Entry, not_found, offers, payments, refuse,
+    trails,
+};
 use crate::{
     books::{Books, Halt},
     record::{Confirmation, RiderProfile, SavedQuote},
@@ -90,6 +93,7 @@ impl Command for Request {
         if books.matching_in(market) >= *queue_max {
             return refuse(Code::NoCapacity, "too many riders are waiting for a car");
         }
+        let payment_status = payments::admit(books, payment_method.as_ref())?;
 
         use_up(books, &quote);
         books.put(Confirmation {
@@ -112,6 +116,7 @@ impl Command for Request {
             eta_s: quote.pickup_eta_s,
             quote,
             payment_method: payment_method.clone(),
+            payment_status,
             patience: *patience,
             matching_since: books.now,
             offers_made: 0,
@@ -124,6 +129,7 @@ impl Command for Request {
             started_at: None,
             ended_at: None,
             final_amount: None,
+            metered_m: None,
             cancellation: None,
         };
         let entry = Entry { amount, ..Entry::new(&trip) };
@@ -165,9 +171,12 @@ impl Command for TakeStep {
             Step::Arrived => entry.trip.eta_s = Some(0),
             Step::Start => (entry.trip.started_at, entry.trip.eta_s) = (Some(books.now), None),
             Step::Complete => {
-                let Quote { tariff, amount, estimate_m, .. } = &*trip.quote;
+                let Quote { tariff, amount, .. } = &*trip.quote;
+                let metered = tariff.metered_cap.map(|_| trails::ridden_m(books, &trip));
+                entry.trip.metered_m = metered.transpose()?;
+                let ridden_m = entry.trip.metered_m.unwrap_or(0);
                 let took = books.now.since(trip.started_at.unwrap_or(books.now));
-                entry.amount = Some(fare::final_amount(tariff, Some(*amount), *estimate_m, took));
+                entry.amount = Some(fare::final_amount(tariff, Some(*amount), ridden_m, took));
                 entry.trip.final_amount = entry.amount;
                 entry.free_driver(books);
             }
@@ -220,7 +229,16 @@ fn driverless(trip: &Trip) -> Trip {
 /// What a driver who has left a trip may still be told of it.
 fn as_left(trip: &Trip) -> Arc<Trip> {
     let (started_at, ended_at, final_amount, cancellation) = (None, None, None, None);
-    Arc::new(Trip { started_at, ended_at, final_amount, cancellation, ..driverless(trip) })
+    let (metered_m, payment_status) = (None, PaymentStatus::None);
+    Arc::new(Trip {
+        started_at,
+        ended_at,
+        final_amount,
+        cancellation,
+        metered_m,
+        payment_status,
+        ..driverless(trip)
+    })
 }
 
 fn rematch(books: &mut Books, trip: &Trip) -> Arc<Trip> {

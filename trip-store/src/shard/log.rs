@@ -47,6 +47,11 @@ impl Log {
         self.0.send_modify(|recent| recent.closed = true);
     }
 
+    pub async fn past(&self, position: u64) {
+        let mut log = self.0.subscribe();
+        _ = log.wait_for(|recent| recent.start + recent.changes.len() as u64 > position).await;
+    }
+
     /// What follows `cursor`, or `None` if that is not known here.
     pub async fn after(&self, mut cursor: Cursor, watch: &Watch, wait: Span) -> Option<Feed> {
         let give_up = Instant::now() + wait.min(FOLLOW_WAIT_MAX).duration();

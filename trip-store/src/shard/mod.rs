@@ -25,6 +25,7 @@ use crate::{
     StoreError,
     books::Books,
     ledger::{Lease, Ledger, Query},
+    outside::Duties,
     record::Record,
     rules::{Class, Command, Snapshot},
 };
@@ -42,6 +43,7 @@ pub struct Shard {
     pub name: Name,
     pub ledger: Arc<dyn Ledger>,
     pub role: watch::Sender<Role>,
+    duties: Duties,
 }
 
 pub enum Role {
@@ -90,8 +92,8 @@ fn overloaded() -> StoreRefusal {
 }
 
 impl Shard {
-    pub fn new(name: Name, ledger: Arc<dyn Ledger>) -> Self {
-        Self { name, ledger, role: watch::Sender::new(Role::Starting) }
+    pub fn new(name: Name, ledger: Arc<dyn Ledger>, duties: Duties) -> Self {
+        Self { name, ledger, role: watch::Sender::new(Role::Starting), duties }
     }
 
     fn tenure(&self) -> StoreReply<Arc<Tenure>> {
@@ -135,6 +137,14 @@ impl Shard {
             return tenure.holds().map(|()| feed);
         }
         tenure.ask(Snapshot { store, watch, after }).await
+    }
+
+    /// Waits for an event after `position`. It never ends while this process is not the writer.
+    pub async fn logged_past(&self, position: u64) {
+        match self.tenure() {
+            Ok(tenure) => tenure.log.past(position).await,
+            Err(_) => std::future::pending().await,
+        }
     }
 
     /// Is the writer whenever it may be, until `stop` or an error that will not pass.
@@ -182,7 +192,7 @@ impl Shard {
         let lease_ends = Mutex::new(self.ledger.lease().map(|lease| trusted(asked, lease)));
         let tenure = Arc::new(Tenure { term, queue, log: Log::default(), lease_ends });
         let serve = async {
-            let books = Books::new(self.ledger.load().await?);
+            let books = Books::new(self.ledger.load().await?, self.duties.clone());
             tenure.log.start_at(books.position());
             self.role.send_replace(Role::Writer(Arc::clone(&tenure)));
             tracing::debug!(shard = %self.name, fence = term.fence, "this process writes the shard");

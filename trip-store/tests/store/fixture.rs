@@ -11,15 +11,16 @@
 use std::{
     collections::BTreeSet,
     fs,
+    net::TcpListener,
     path::{Path, PathBuf},
 };
 
-use hexhail_protocol::{Span, fare::Multiplier, settings::Edition, trip::*};
+use hexhail_protocol::{Span, fare::Multiplier, oversight::*, settings::Edition, trip::*};
 use hexhail_trip_store::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{archive::records, rig::*, trips::list};
+use crate::{archive::records, rig::*, trails, trips::list};
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -29,6 +30,19 @@ fn fixtures() -> Vec<PathBuf> {
     let all: Vec<_> = root().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!all.is_empty());
     all
+}
+
+/// A vendor and a webhook that never answer, and so leave failed payments and dead letters.
+fn unanswered(mute: &TcpListener) -> Outside {
+    let url = format!("http://{}", mute.local_addr().unwrap());
+    let payments = json!({"vendor": "stripe", "secret_key": "sk_x", "url": url, "timeout": "1ms", "tries": 1,
+ "allow_cash": true});
+    let webhooks = json!([{
+        "name": "crm", "url": url, "secret": format!("whsec_{}", "A".repeat(32)),
+        "events": ["trip_completed"], "timeout": "1ms", "tries": 1,
+    }]);
+    let payments = serde_json::from_value(payments).unwrap();
+    Outside { payments, webhooks: serde_json::from_value(webhooks).unwrap() }
 }
 
 /// Every kind of record, in every status.
@@ -46,7 +60,8 @@ async fn fill(rig: &Rig) {
         rig.call(Decline { offer, driver }).await.unwrap();
     }
 
-    let left = rig.pair(&*rig.request("left").await, "quitter").await;
+    let cash = Confirm { payment_method: None, ..rig.save(rig.price("left")).await };
+    let left = rig.pair(&rig.call(cash).await.unwrap(), "quitter").await;
     rig.offer(&rig.cancel(&left, driver("quitter")).await.unwrap(), "next").await;
     rig.cancel(&left, rider("left")).await.unwrap();
 
@@ -60,6 +75,7 @@ async fn fill(rig: &Rig) {
         for step in &steps[..taken] {
             rig.step(&trip, driver(&id), *step).await.unwrap();
         }
+        trails::drive(rig, &trip, &id, 15 * taken as u32).await;
     }
 
     let waiting = rig.request("waiting").await;
@@ -79,6 +95,10 @@ async fn fill(rig: &Rig) {
     rig.call(SaveCheckpoint { market: market(), name, epoch: 1, replaces: 0, value })
         .await
         .unwrap();
+    rig.call(SaveAudit(trails::audit_entry(rig, "1", Some(200)))).await.unwrap();
+    while rig.call(ReadBacklog(market())).await.unwrap()[0].1.dead_letters == 0 {
+        tokio::task::yield_now().await;
+    }
 }
 
 fn copy_sled(from: &Path, to: &Path) {
@@ -99,7 +119,9 @@ async fn writes_a_fixture() {
     let dir =
         std::env::var_os("FIXTURE").map_or(scratch.path().join("new"), |name| root().join(name));
     fs::create_dir(&dir).expect("a fixture is never written over");
-    let rig = Rig::start(Site::sled()).await;
+    let (rig, mute) = (Rig::new(Site::sled()), TcpListener::bind("127.0.0.1:0").unwrap());
+    *rig.outside.lock() = unanswered(&mute);
+    rig.launch("a:1", &rig.site.backend).await.unwrap();
     fill(&rig).await;
     rig.stop("a:1").await;
     let Backend::Sled(sled) = &rig.site.backend else { unreachable!() };
@@ -144,7 +166,7 @@ async fn opens_whole(fixture: &Path, site: Site) {
     let (rig, scratch) = (Rig::new(site), TempDir::new().unwrap());
     let (written, read) = (fixture.join("backup.jsonl"), scratch.path().join("read"));
     let counts = backup(rig.contents().await, &read).await.unwrap();
-    assert!(counts.len() >= 11, "{counts:?}");
+    assert!(counts.len() >= 17, "{counts:?}");
     let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
     let now: Vec<_> = records(&read).iter().map(|line| parse(line)).collect();
     for line in records(&written) {

@@ -7,6 +7,7 @@ mod fixture;
 mod offers;
 mod postgres;
 mod rig;
+mod trails;
 mod trips;
 mod writer;
 
@@ -53,6 +54,8 @@ on_every_back_end! {
     offers::a_dispatcher_that_wakes_late_commits_nothing,
     offers::an_assignment_withdraws_the_open_offer,
     offers::a_checkpoint_is_replaced_only_by_whoever_saw_it_last,
+    trails::a_metered_fare_follows_the_trail_which_is_kept_until_its_retention_ends,
+    trails::the_audit_log_pages_from_the_newest_and_an_answered_entry_never_changes,
     feed::a_follower_sees_every_change_in_order_and_reloads_when_it_cannot,
     writer::crashes_under_load_lose_no_acknowledged_write,
     archive::a_backup_under_load_is_sound_and_restores_whole,

@@ -142,6 +142,8 @@ impl Host for Process {
 pub struct Rig {
     pub site: Site,
     pub node: Node,
+    /// For the stores that are launched from now on.
+    pub outside: Mutex<Outside>,
     world: Arc<World>,
     client: StoreClient,
     stores: Mutex<BTreeMap<Addr, (Store, CancellationToken)>>,
@@ -168,7 +170,16 @@ impl Rig {
         let node = Node::new(Arc::new(Process { world: Arc::clone(&world), addr, killed }));
         let client = StoreClient::new(node.clone(), vec![text("a:1"), text("b:1")]);
         let edition = Edition::new(Settings::default(), None, node.now());
-        Self { site, node, world, client, stores: Mutex::default(), edition, drawn: 1.into() }
+        Self {
+            site,
+            node,
+            outside: Mutex::default(),
+            world,
+            client,
+            stores: Mutex::default(),
+            edition,
+            drawn: 1.into(),
+        }
     }
 
     pub async fn start(site: Site) -> Self {
@@ -182,7 +193,13 @@ impl Rig {
         let process =
             Process { world: self.world.clone(), addr: addr.clone(), killed: killed.clone() };
         let (advertise, backend, seed) = (addr.clone(), backend.clone(), Settings::default());
-        let config = StoreConfig { advertise, backend, seed, check: |_| Ok(()) };
+        let config = StoreConfig {
+            advertise,
+            backend,
+            seed,
+            check: |_| Ok(()),
+            outside: self.outside.lock().clone(),
+        };
         let store = Store::start(Node::new(Arc::new(process)), config).await?;
         self.stores.lock().insert(addr, (store, killed));
         Ok(())

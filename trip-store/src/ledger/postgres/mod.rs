@@ -212,6 +212,19 @@ impl Ledger for Postgres {
                 Query::Trips { actor, market, before, limit } => {
                     self.ended_trips(actor, market, before.map(|id| id.to_string()), limit).await
                 }
+                Query::Trails { ended_by, limit } => {
+                    let sql =
+                        rows::select(Kind::Trail) + " where ended_at <= $1::timestamptz limit $2";
+                    let query = query_as(AssertSqlSafe(sql)).bind(ended_by.to_string());
+                    self.found(query.bind(limit as i64)).await
+                }
+                Query::Audit { before, limit } => {
+                    let sql =
+                        rows::select(Kind::Audit) + " where id < $1 order by id desc limit $2";
+                    // It sorts after every name.
+                    let before = before.as_ref().map_or("~", Name::as_str);
+                    self.found(query_as(AssertSqlSafe(sql)).bind(before).bind(limit as i64)).await
+                }
                 Query::Events { market, after, limit } => {
                     let sql = rows::select(Kind::Event)
                         + " where market = $1 and seq > $2 order by seq limit $3";

@@ -1,0 +1,112 @@
+//! Where a car went while it was on a trip. No other position is ever stored.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    DriverId, Name, Point, Problem, Span, Timestamp,
+    link::Call,
+    marketplace::OwnedCall,
+    store::{Scope, StoreReply},
+    trip::{StoreCall, TripId, calls},
+    worker::WorkerCall,
+};
+
+/// The `trails` settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trails {
+    /// Counted from the trip's end.
+    pub retention: Span,
+    /// How long a worker gathers fixes before it sends them to the store.
+    pub flush_every: Span,
+    /// A car that is on its way to a pickup raises an alert after this long without a fix.
+    pub silent_after: Span,
+}
+
+impl Default for Trails {
+    fn default() -> Self {
+        let secs = Span::from_secs;
+        Self { retention: secs(30 * 86_400), flush_every: secs(5), silent_after: secs(120) }
+    }
+}
+
+/// Epoch milliseconds, then latitude and longitude as [`Point::e7`] gives them. It sorts by time,
+/// and rests as a bare array to be small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Crumb(i64, i32, i32);
+
+impl Crumb {
+    pub fn new(at: Timestamp, point: Point) -> Self {
+        let (lat, lng) = point.e7();
+        Self(at.ms(), lat, lng)
+    }
+
+    pub fn at(self) -> Timestamp {
+        Timestamp::from_ms(self.0)
+    }
+
+    pub fn fix(self) -> Option<TrailFix> {
+        Some(TrailFix { at: self.at(), point: Point::from_e7(self.1, self.2).ok()? })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TrailFix {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub point: Point,
+}
+
+/// `GET /v1/admin/trips/{id}/trail`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TrailView {
+    pub trip_id: TripId,
+    /// Oldest first. Empty once `trails.retention` has passed.
+    pub fixes: Vec<TrailFix>,
+}
+
+calls! {
+    AppendTrails "append_trails" -> (), |call| Scope::Market(call.market.clone());
+    GetTrail "get_trail" -> Vec<Crumb>, |call| Scope::Market(call.0.market().clone());
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AppendTrails {
+    pub market: Name,
+    pub stretches: Vec<Stretch>,
+}
+
+/// Some of one driver's fixes on one trip.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    pub trip: TripId,
+    pub driver: DriverId,
+    pub crumbs: Vec<Crumb>,
+}
+
+/// Oldest first, each once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetTrail(pub TripId);
+
+/// Has a driver's owner send the store what it has gathered of this trip.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FlushTrail {
+    pub trip: TripId,
+    pub driver: DriverId,
+}
+
+impl WorkerCall for FlushTrail {
+    const NAME: &'static str = "flush_trail";
+    type Answer = Result<(), Problem>;
+}
+
+impl OwnedCall for FlushTrail {
+    fn market(&self) -> &Name {
+        self.trip.market()
+    }
+
+    fn key(&self) -> &str {
+        self.driver.as_str()
+    }
+}

@@ -1,0 +1,336 @@
+//! What is owed, and which call to the vendor brings that about.
+//!
+//! A trip's change only says what is wanted, by [`open`] and [`owe`]. The collector then makes one
+//! call at a time, and records each outcome before the next. An intent moves no money until its id
+//! is on disk, and can be captured only once, so no crash or lost answer can charge twice.
+
+use std::{
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
+
+use hexhail_dispatch::fare;
+use hexhail_protocol::{Code, Name, Timestamp, fare::Currency, id::*, payment::*, trip::*};
+
+use super::{
+    Class, Command, check_limit,
+    entry::{Entry, bare_event},
+    not_found, offers, refuse, trips,
+};
+use crate::{
+    books::{Books, Halt},
+    outside::{Order, Outcome, Retries},
+};
+
+/// Refuses to start what could not be collected. Gives the status that it starts in.
+pub fn admit(books: &Books, method: Option<&PaymentMethod>) -> Result<PaymentStatus, Halt> {
+    match method {
+        Some(_) if books.duties.charges => Ok(PaymentStatus::Pending),
+        None if books.duties.needs_method => {
+            refuse(Code::Invalid, "payment_method: it is required")
+        }
+        _ => Ok(PaymentStatus::None),
+    }
+}
+
+/// Who pays, and how.
+pub struct Payer<'a> {
+    pub market: &'a Name,
+    pub rider: &'a RiderId,
+    pub method: &'a PaymentMethod,
+    pub currency: &'a Currency,
+}
+
+/// Has `hold` reserved on the card. The payment stays live until [`owe`].
+pub fn open(books: &mut Books, id: PaymentId, payer: Payer, hold: u64) -> Arc<Payment> {
+    let payment = Payment {
+        id,
+        market: payer.market.clone(),
+        rider: payer.rider.clone(),
+        method: payer.method.clone(),
+        currency: payer.currency.clone(),
+        status: PaymentStatus::Pending,
+        hold,
+        owed: None,
+        intent: None,
+        charges: Vec::new(),
+        step: 0,
+        round: 0,
+        tries: 0,
+        due_at: None,
+        cause: None,
+    };
+    schedule(books, payment, books.now)
+}
+
+/// Has the rider end up having paid `owed`, by a capture, a release or a refund. It may be called
+/// again with another amount.
+pub fn owe(books: &mut Books, payment: &Payment, owed: u64) -> Arc<Payment> {
+    let mut payment = Payment { owed: Some(owed), tries: 0, ..payment.clone() };
+    if payment.status == PaymentStatus::Failed {
+        payment.status = PaymentStatus::Pending;
+    }
+    schedule(books, payment, books.now)
+}
+
+/// Keeps a trip's payment in step with a change to it that is about to be written.
+pub fn follow(books: &mut Books, trip: &mut Trip) {
+    use PaymentStatus::{Authorized, Failed, Pending};
+    let open_still = matches!(trip.payment_status, Pending | Authorized | Failed);
+    let Some(method) = trip.payment_method.as_ref().filter(|_| open_still) else { return };
+    let (id, Quote { tariff, amount, .. }) = (PaymentId::from(&trip.id), &*trip.quote);
+    let fee = trip.cancellation.as_ref().map(|cancellation| cancellation.fee);
+    trip.payment_status = match (books.live().payments.get(&id).cloned(), trip.status.is_active()) {
+        (None, true) if trip.driver.is_some() => {
+            let (market, currency) = (trip.id.market(), &tariff.currency);
+            let payer = Payer { market, rider: &trip.rider, method, currency };
+            open(books, id, payer, fare::cap(tariff, *amount)).status
+        }
+        (_, true) => return,
+        (Some(payment), false) => {
+            owe(books, &payment, trip.final_amount.or(fee).unwrap_or(0)).status
+        }
+        (None, false) => PaymentStatus::None,
+    };
+}
+
+pub fn next_order(payment: &Payment) -> Option<Order> {
+    if matches!(payment.status, PaymentStatus::Failed | PaymentStatus::WrittenOff) {
+        return None;
+    }
+    let (paid, wanted) = (payment.paid(), payment.owed.unwrap_or(payment.hold));
+    let Some(intent) = payment.intent.clone() else {
+        if wanted >= paid {
+            return (wanted > paid).then(|| Order::Open { amount: wanted - paid });
+        }
+        let charge = payment.charges.iter().rfind(|charge| charge.refunded < charge.amount);
+        return charge.filter(|_| payment.owed.is_some()).map(|charge| {
+            let total = charge.amount.min(charge.refunded + paid - wanted);
+            Order::Refund { intent: charge.intent.clone(), total }
+        });
+    };
+    match payment.owed {
+        _ if wanted <= paid => Some(Order::Release(intent)),
+        _ if !intent.authorized => Some(Order::Authorize(intent)),
+        Some(owed) => Some(Order::Capture { amount: intent.amount.min(owed - paid), intent }),
+        None => None,
+    }
+}
+
+/// Writes `payment`, with its next call due `at`, and with the status that it has earned.
+fn schedule(books: &mut Books, mut payment: Payment, at: Timestamp) -> Arc<Payment> {
+    use PaymentStatus::*;
+    payment.due_at = next_order(&payment).map(|_| at);
+    let done = payment.owed.is_some() && payment.due_at.is_none();
+    payment.status = match payment.status {
+        status @ (Failed | WrittenOff | Declined) => status,
+        _ if done && payment.charges.iter().any(|charge| charge.refunded > 0) => Refunded,
+        _ if done && payment.charges.is_empty() => Released,
+        _ if done => Captured,
+        _ if payment.intent.as_ref().is_some_and(|intent| intent.authorized) => Authorized,
+        _ => Pending,
+    };
+    books.put(payment)
+}
+
+/// What a payment is for, as it is now.
+enum Purchase {
+    Trip(Arc<Trip>),
+}
+
+impl Purchase {
+    fn of(books: &mut Books, payment: &Payment) -> Result<Self, Halt> {
+        let trip = payment.id.as_str().parse().map_err(|_| not_found("trip"))?;
+        Ok(Self::Trip(trips::find(books, &trip)?))
+    }
+
+    /// Whether it is early enough to call it off for a declined card.
+    fn can_be_called_off(&self) -> bool {
+        let Self::Trip(trip) = self;
+        trip.status.may_become(TripStatus::Cancelled, Party::System)
+    }
+
+    /// Shows the payment's new status on it, and logs that.
+    fn tell(self, books: &mut Books, payment: &Payment, operator: Option<Subject>) {
+        let Self::Trip(trip) = self;
+        let by = if operator.is_some() { Party::Ops } else { Party::System };
+        let trip =
+            Trip { payment_status: payment.status, version: trip.version + 1, ..(*trip).clone() };
+        let event = Event {
+            operator,
+            trip_id: Some(trip.id.clone()),
+            status: Some(trip.status),
+            version: Some(trip.version),
+            amount: Some(match payment.status {
+                PaymentStatus::Captured => payment.paid(),
+                PaymentStatus::Refunded => payment.charges.iter().map(|c| c.refunded).sum(),
+                _ => payment.owed.unwrap_or(payment.hold),
+            }),
+            ..bare_event(&payment.market, books.now, event_kind(payment.status), by)
+        };
+        let trip = books.put(trip);
+        // Followers keep only what is under way, and an ended trip's driver may be on another.
+        let live = trip.status.is_active().then(|| Arc::clone(&trip));
+        books.log(event, Change { trip: live, ..Change::default() });
+        if payment.status == PaymentStatus::Declined {
+            let mut entry = Entry::new(&offers::close(books, trip, OfferStatus::Withdrawn));
+            let reason = Some("payment_declined".into());
+            entry.trip.cancellation = Some(Cancellation { by, at: books.now, reason, fee: 0 });
+            (entry.trip.status, entry.amount) = (TripStatus::Cancelled, Some(0));
+            entry.free_driver(books);
+            entry.post(books, EventKind::TripCancelled, by);
+        }
+    }
+}
+
+fn event_kind(status: PaymentStatus) -> EventKind {
+    match status {
+        PaymentStatus::None | PaymentStatus::Pending => EventKind::PaymentPending,
+        PaymentStatus::Authorized => EventKind::PaymentAuthorized,
+        PaymentStatus::Captured => EventKind::PaymentCaptured,
+        PaymentStatus::Released => EventKind::PaymentReleased,
+        PaymentStatus::Declined => EventKind::PaymentDeclined,
+        PaymentStatus::Failed => EventKind::PaymentFailed,
+        PaymentStatus::Refunded => EventKind::PaymentRefunded,
+        PaymentStatus::WrittenOff => EventKind::PaymentWrittenOff,
+    }
+}
+
+/// The payments whose calls are due soonest.
+pub struct NextPayments(pub usize);
+
+impl Command for NextPayments {
+    /// With the log's position.
+    type Output = (Vec<Arc<Payment>>, u64);
+    const CLASS: Class = Class::Step;
+
+    fn decide(&self, books: &mut Books) -> Result<Self::Output, Halt> {
+        Ok((books.payments_by_due_time().take(self.0).cloned().collect(), books.position()))
+    }
+}
+
+/// What came of the call that was made for a payment as it stood in `asked`.
+pub struct RecordOutcome {
+    pub asked: Arc<Payment>,
+    pub outcome: Outcome,
+    pub retries: Retries,
+}
+
+impl Command for RecordOutcome {
+    type Output = Arc<Payment>;
+    const CLASS: Class = Class::Vital;
+
+    fn decide(&self, books: &mut Books) -> Result<Arc<Payment>, Halt> {
+        let old = books.get::<Payment>(&self.asked.id)?.ok_or_else(|| not_found("payment"))?;
+        let purchase = Purchase::of(books, &old)?;
+        if old.step != self.asked.step {
+            return Ok(old);
+        }
+        let (step, round) = (old.step + 1, old.round + 1);
+        let mut new = Payment { step, round, tries: 0, cause: None, ..(*old).clone() };
+        let mut at = books.now;
+        match self.outcome.clone() {
+            Outcome::Opened(intent) => new.intent = Some(intent),
+            Outcome::Authorized => new.intent.iter_mut().for_each(|it| it.authorized = true),
+            Outcome::Captured(amount) => {
+                let charge = |intent: Intent| Charge { intent: intent.id, amount, refunded: 0 };
+                new.charges.extend(new.intent.take().map(charge));
+            }
+            Outcome::Released => new.intent = None,
+            Outcome::Refunded { intent, total } => {
+                let charges = new.charges.iter_mut().filter(|charge| charge.intent == intent);
+                charges.for_each(|charge| charge.refunded = total.min(charge.amount));
+            }
+            Outcome::Declined(cause) => {
+                (new.intent, new.cause) = (None, Some(cause));
+                if purchase.can_be_called_off() {
+                    (new.status, new.owed) = (PaymentStatus::Declined, Some(0));
+                } else if next_order(&new).is_some() {
+                    new.status = PaymentStatus::Failed;
+                }
+            }
+            Outcome::Error(cause) | Outcome::Unknown(cause) => {
+                // The vendor answers a key as it first did, an error included.
+                new.round -= u32::from(matches!(self.outcome, Outcome::Unknown(_)));
+                (new.tries, new.cause) = (old.tries + 1, Some(cause));
+                match self.retries.pause_after(new.tries) {
+                    Some(pause) => at = at + pause,
+                    None => new.status = PaymentStatus::Failed,
+                }
+            }
+        }
+        let new = schedule(books, new, at);
+        if new.status != old.status {
+            purchase.tell(books, &new, None);
+        }
+        Ok(new)
+    }
+}
+
+impl Command for GetPayment {
+    type Output = Arc<Payment>;
+    const CLASS: Class = Class::Read;
+
+    fn decide(&self, books: &mut Books) -> Result<Arc<Payment>, Halt> {
+        Ok(books.get::<Payment>(&self.id)?.ok_or_else(|| not_found("payment"))?)
+    }
+}
+
+impl Command for ListFailed {
+    type Output = Vec<Arc<Payment>>;
+    const CLASS: Class = Class::Read;
+
+    fn decide(&self, books: &mut Books) -> Result<Self::Output, Halt> {
+        let from = self.after.as_ref().map_or(Unbounded, Excluded);
+        let later = books.live().payments.range::<PaymentId, _>((from, Unbounded));
+        let failed = later
+            .map(|(_, payment)| payment)
+            .filter(|it| it.status == PaymentStatus::Failed && it.market == self.market);
+        Ok(failed.take(check_limit(self.limit)?).cloned().collect())
+    }
+}
+
+impl Command for MendPayment {
+    type Output = Arc<Payment>;
+    const CLASS: Class = Class::Step;
+
+    fn decide(&self, books: &mut Books) -> Result<Arc<Payment>, Halt> {
+        let old = books.get::<Payment>(&self.id)?.ok_or_else(|| not_found("payment"))?;
+        let purchase = Purchase::of(books, &old)?;
+        if old.status != PaymentStatus::Failed {
+            return Ok(old);
+        }
+        let mut new = Payment { status: PaymentStatus::Pending, tries: 0, ..(*old).clone() };
+        match &self.remedy {
+            Remedy::Retry(None) => {}
+            // The vendor refuses a key that comes again with another card.
+            Remedy::Retry(Some(method)) => {
+                (new.method, new.round) = (method.clone(), old.round + 1)
+            }
+            Remedy::WriteOff if old.owed.is_none() => {
+                return refuse(Code::Conflict, "what this payment is for has not ended");
+            }
+            Remedy::WriteOff => new.status = PaymentStatus::WrittenOff,
+        }
+        let new = schedule(books, new, books.now);
+        purchase.tell(books, &new, Some(self.operator.clone()));
+        Ok(new)
+    }
+}
+
+impl Command for GetReceipt {
+    type Output = Receipt;
+    const CLASS: Class = Class::Read;
+
+    fn decide(&self, books: &mut Books) -> Result<Receipt, Halt> {
+        let payment = books.get::<Payment>(&(&self.trip).into());
+        let trip = trips::find_own(books, &self.trip, &self.actor)?;
+        if trip.status.is_active() {
+            return refuse(
+                Code::Conflict,
+                format!("the trip is {}, and has no receipt yet", trip.status),
+            );
+        }
+        Ok(fare::receipt(&trip, payment?.map_or(0, |payment| payment.paid())))
+    }
+}
