@@ -57,6 +57,8 @@ pub struct Worker {
     pulse: Arc<Pulse>,
 }
 
+pub(crate) type Outcome<T> = WorkerReply<Result<T, Problem>>;
+
 pub(crate) struct Shared {
     pub name: Name,
     pub cluster: Cluster,
@@ -204,6 +206,20 @@ impl Shared {
     /// As [`Self::serve`], for work that needs more than the holdings.
     pub async fn admit<C>(&self, call: Routed<C>) -> WorkerReply<C> {
         self.serve(call, |_, request, _| request).await
+    }
+
+    /// As [`Self::admit`], for work that waits and that may be repeated. If the ring moved under it
+    /// and it failed, the caller is sent on to the new owner, so a planned change costs no 503.
+    pub async fn undertake<C, T, F>(&self, call: Routed<C>, work: impl FnOnce(C) -> F) -> Outcome<T>
+    where
+        F: Future<Output = Result<T, Problem>>,
+    {
+        let (epoch, generation) = (call.epoch, call.generation);
+        let outcome = work(self.admit(call).await?).await;
+        if outcome.as_ref().is_err_and(|problem| problem.code.is_passing()) {
+            self.with(|holdings| holdings.accepts(epoch, generation))?;
+        }
+        Ok(outcome)
     }
 
     /// Waits until every claim is known, but no later than `wait` after a doubt arose.

@@ -22,7 +22,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::Bid;
-use crate::{holdings::Holdings, worker::Shared};
+use crate::{
+    holdings::Holdings,
+    worker::{Outcome, Shared},
+};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 const RESOLVE_AT_ONCE_MAX: usize = 512;
@@ -50,8 +53,6 @@ impl WorkerCall for Release {
     const NAME: &'static str = "release";
     type Answer = ();
 }
-
-type Outcome<T> = WorkerReply<Result<T, Problem>>;
 
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     handlers.on(worker, bids).on(worker, release).on(worker, answer).on(worker, assign);
@@ -81,24 +82,29 @@ async fn read(worker: Arc<Shared>, call: Routed<ReadClaim>) -> Outcome<DriverCla
 }
 
 async fn answer(worker: Arc<Shared>, call: Routed<AnswerOffer>) -> Outcome<Answered> {
-    let AnswerOffer { offer, driver, accept } = worker.admit(call).await?;
-    let answered = if accept {
-        worker.ask_store(&Accept { offer, driver }).await
-    } else {
-        worker.ask_store(&Decline { offer, driver }).await
+    let pass_on = async |AnswerOffer { offer, driver, accept }| {
+        let answered = if accept {
+            worker.ask_store(&Accept { offer, driver }).await?
+        } else {
+            worker.ask_store(&Decline { offer, driver }).await?
+        };
+        worker.with(|holdings| holdings.take_record(&answered.driver));
+        Ok(answered)
     };
-    Ok(answered.inspect(|answered| worker.with(|holdings| holdings.take_record(&answered.driver))))
+    worker.undertake(call, pass_on).await
 }
 
 async fn assign(worker: Arc<Shared>, call: Routed<AssignDriver>) -> Outcome<Arc<Trip>> {
-    let call = worker.admit(call).await?;
-    for _ in 0..ASSIGN_TRIES {
-        if let Some(outcome) = try_to_assign(&worker, &call).await.transpose() {
-            return Ok(outcome);
+    let assign = async |call: AssignDriver| {
+        for _ in 0..ASSIGN_TRIES {
+            if let Some(trip) = try_to_assign(&worker, &call).await? {
+                return Ok(trip);
+            }
+            sleep(ASSIGN_PAUSE).await;
         }
-        sleep(ASSIGN_PAUSE).await;
-    }
-    Ok(Err(Code::Unavailable.because("driver_id: they could not be claimed just now")))
+        Err(Code::Unavailable.because("driver_id: they could not be claimed just now"))
+    };
+    worker.undertake(call, assign).await
 }
 
 /// `None` when another try may go differently.

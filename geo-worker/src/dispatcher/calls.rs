@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use hexhail_protocol::{
-    Problem,
     link::Handlers,
     marketplace::{ControlSurge, MakeQuote, MarketGauges, ReadGauges, ReadZones, ZoneReport},
     surge::SurgeReport,
@@ -12,9 +11,10 @@ use hexhail_protocol::{
 };
 
 use super::{align, desk::idle_gauges, desk_of};
-use crate::{lookout::Crossings, worker::Shared};
-
-type Outcome<T> = WorkerReply<Result<T, Problem>>;
+use crate::{
+    lookout::Crossings,
+    worker::{Outcome, Shared},
+};
 
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     handlers.on(worker, quote).on(worker, surge).on(worker, zones).on(worker, crossings);
@@ -22,23 +22,27 @@ pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
 }
 
 async fn quote(worker: Arc<Shared>, call: Routed<MakeQuote>) -> Outcome<Arc<Quote>> {
-    let call = worker.admit(call).await?;
-    Ok(async { desk_of(&worker, call.id.market()).await?.quote(call).await }.await)
+    let quote = async |call: MakeQuote| desk_of(&worker, call.id.market()).await?.quote(call).await;
+    worker.undertake(call, quote).await
 }
 
 async fn surge(worker: Arc<Shared>, call: Routed<ControlSurge>) -> Outcome<SurgeReport> {
-    let ControlSurge { market, order } = worker.admit(call).await?;
-    Ok(async { desk_of(&worker, &market).await?.order_surge(order).await }.await)
+    let obey = async |ControlSurge { market, order }| {
+        desk_of(&worker, &market).await?.order_surge(order).await
+    };
+    worker.undertake(call, obey).await
 }
 
 async fn zones(worker: Arc<Shared>, call: Routed<ReadZones>) -> Outcome<ZoneReport> {
-    let ReadZones { market } = worker.admit(call).await?;
-    Ok(desk_of(&worker, &market).await.map(|desk| desk.zone_report()))
+    let read = async |ReadZones { market }| Ok(desk_of(&worker, &market).await?.zone_report());
+    worker.undertake(call, read).await
 }
 
 async fn crossings(worker: Arc<Shared>, call: Routed<Crossings>) -> Outcome<()> {
-    let Crossings { market, events } = worker.admit(call).await?;
-    Ok(async { desk_of(&worker, &market).await?.take_crossings(events).await }.await)
+    let take = async |Crossings { market, events }| {
+        desk_of(&worker, &market).await?.take_crossings(events).await
+    };
+    worker.undertake(call, take).await
 }
 
 async fn gauges(worker: Arc<Shared>, call: Routed<ReadGauges>) -> WorkerReply<Vec<MarketGauges>> {

@@ -50,6 +50,7 @@ const OPENING_WAIT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Desks {
     state: Mutex<State>,
+    /// Rung when a desk opens, or may never.
     opened: Notify,
 }
 
@@ -122,6 +123,7 @@ fn align(worker: &Arc<Shared>) {
     }
     state.travels.configure(&edition.settings);
     state.basis = Some((generation, epoch, edition));
+    worker.desks.opened.notify_waiters();
 }
 
 /// The desk of a market that this worker owns, once it has loaded.

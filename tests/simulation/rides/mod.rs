@@ -157,6 +157,7 @@ impl Town {
         while !self.closing.load(Relaxed) {
             sleep(network.millis(0..1000)).await;
             let pickup = spot(network.below(360) as f64, network.below(900) as f64);
+            self.expect(app.owner(app.ask_for_quote(&rider.parse().unwrap(), pickup)).await, &[]);
             let mut trip = app.hail(rider, pickup).await;
             if network.chance(0.2) {
                 persist(|| app.confirm(&trip.quote)).await.unwrap();
