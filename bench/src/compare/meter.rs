@@ -40,18 +40,24 @@ impl Meter {
         Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
     }
 
-    /// Each shared page is split among its users, so PostgreSQL's buffers count once.
+    /// What the processes have to themselves, but for program code, and the System V segments that
+    /// they made. Those hold PostgreSQL's buffers, which no living backend need have mapped.
     pub fn resident_bytes(&self) -> Result<u64> {
-        let kib = |process: &Stat| {
-            let text = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)).ok()?;
-            let kib = |name| {
-                let line = text.lines().find_map(|line| line.strip_prefix(name))?;
-                line.split_whitespace().next()?.parse::<u64>().ok()
-            };
-            // Not the program's code, whose share changes with who else is running it.
-            Some(kib("Pss_Anon:")? + kib("Pss_Shmem:")?)
+        let processes = self.processes()?;
+        let own_kib = |process: &Stat| {
+            let text = fs::read_to_string(format!("/proc/{}/status", process.pid)).ok()?;
+            let line = text.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+            line.split_whitespace().next()?.parse::<u64>().ok()
         };
-        Ok(self.processes()?.iter().filter_map(kib).sum::<u64>() * 1024)
+        let shared_bytes = |segment: &str| {
+            let fields: Vec<_> = segment.split_whitespace().collect();
+            let (maker, bytes) =
+                (fields.get(4)?.parse::<u32>().ok()?, fields.get(14)?.parse::<u64>().ok()?);
+            processes.iter().any(|process| process.pid == maker).then_some(bytes)
+        };
+        let segments = fs::read_to_string("/proc/sysvipc/shm").context("/proc/sysvipc/shm")?;
+        let own: u64 = processes.iter().filter_map(own_kib).sum();
+        Ok(own * 1024 + segments.lines().filter_map(shared_bytes).sum::<u64>())
     }
 
     fn processes(&self) -> Result<Vec<Stat>> {

@@ -12,7 +12,9 @@ use super::{
 use crate::{fleet::Car, load::Outcome};
 
 /// Everything fits in memory and nothing is planned twice. Commits stay durable.
-const TUNING: [&str; 7] = [
+const TUNING: [&str; 8] = [
+    // The kind whose resident size `/proc` gives.
+    "shared_memory_type = sysv",
     "shared_buffers = '2GB'",
     "maintenance_work_mem = '512MB'",
     "max_wal_size = '8GB'",
@@ -192,4 +194,24 @@ fn flat(point: Point) -> (f64, f64) {
     let scale =
         2.0 * EARTH_RADIUS_M / (1.0 + sin_centre * sin_lat + cos_centre * cos_lat * cos_lng);
     (scale * cos_lat * sin_lng, scale * (cos_centre * sin_lat - sin_centre * cos_lat * cos_lng))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn buffers_filled_by_a_backend_that_has_ended_count_once() {
+        let Ok(server) = Server::start() else { return eprintln!("PostgreSQL is not installed") };
+        let meter = server.meter().await.unwrap();
+        let before = meter.resident_bytes().unwrap();
+        let filled = server.sql(
+            "create unlogged table filler (line text);
+             insert into filler select repeat('x', 1000) from generate_series(1, 50000);
+             select pg_relation_size('filler')",
+        );
+        let filled: f64 = filled.unwrap().parse().unwrap();
+        let grown = meter.resident_bytes().unwrap().saturating_sub(before) as f64;
+        assert!((0.7..1.5).contains(&(grown / filled)), "{grown} for {filled}");
+    }
 }
