@@ -37,7 +37,7 @@ fn every_system_is_measured_or_said_to_be_skipped() {
     for (topic, systems) in [
         ("pings", &["Hexhail", "Redis", "Valkey", "PostGIS"][..]),
         ("nearest", &["1 worker", "3 workers", "Redis", "Valkey", "PostGIS"]),
-        ("trips", &["PostgreSQL"]),
+        ("trips", &["on sled", "on PostgreSQL", "PostgreSQL"]),
         ("phones", &["WebSocket", "QUIC", "HTTP", "Redis", "Valkey"]),
     ] {
         for system in systems {

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1_000_000,
         value_parser = value_parser!(u32).range(1000..=100_000_000))]
     drivers: u32,
-    /// Phones, each with a connection, in the rows ws, quic and http
+    /// Phones, each with a connection, in the rows ws, quic and http; also the trips' cars
     #[arg(long, value_name = "N", default_value_t = 5000,
         value_parser = value_parser!(u32).range(1..=1_000_000))]
     phones: u32,
@@ -141,6 +141,7 @@ impl Plan {
     async fn measure(&self, report: &mut Report) -> Result<()> {
         if self.systems.contains(&System::Hexhail) {
             ours::positions(self, report).await.context("Hexhail")?;
+            ours::trips(self, report).await.context("Hexhail's trips")?;
             ours::phones(self, report).await.context("Hexhail's phones")?;
             if self.wants(Row::Sweep) {
                 sweep::run(self, report).await.context("the sweep")?;

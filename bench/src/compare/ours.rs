@@ -9,7 +9,8 @@ use hexhail_protocol::{Point, auth::Role, nearby::Nearby};
 use super::{
     Plan, Row,
     meter::Meter,
-    report::{Figures, Report, Topic},
+    postgres,
+    report::{Figures, Report, Speed, Topic},
     trial::{Calls, Trial},
     work::{Positions, Work, centre},
 };
@@ -18,10 +19,14 @@ use crate::{
     fleet::Car,
     load::{self, Load, Outcome, Via},
     session::{BATCH, PIPELINE, caller, set_up},
+    trips::{self, STEPS_PER_RIDE},
 };
 
 pub const PINGS: Calls = Calls::flat_out(PIPELINE, BATCH);
 pub const QUERIES: Calls = Calls::flat_out(PIPELINE, 100);
+/// Enough rides under way for many steps to share one flush, with cars to spare.
+const CARS_PER_RIDER: u32 = 20;
+const RIDERS_MAX: u32 = 1000;
 
 /// What would refuse or cut short a load that runs flat out. The checks themselves still run.
 pub const UNLIMITED: [&str; 5] = [
@@ -195,4 +200,36 @@ async fn idle_bytes(server: &Server, phones: u32, transport: Option<Transport>) 
     };
     let _open = set_up(drivers, connect).await?;
     Ok(server.all.resident_bytes()?.saturating_sub(before) as f64 / f64::from(phones))
+}
+
+pub async fn trips(plan: &Plan, report: &mut Report) -> Result<()> {
+    if plan.wants(Row::TripsSled) {
+        let speed = rides(plan, &Server::start(plan, 3, &UNLIMITED).await?, None).await?;
+        report.add_ours(Topic::Trips, "Hexhail on sled", speed.into());
+    }
+    if plan.wants(Row::TripsPostgres)
+        && let Some(database) =
+            report.unless_missing("Hexhail on PostgreSQL", postgres::Server::start())
+    {
+        let url = format!("store.database={}", database.url);
+        let server = Server::start(plan, 3, &[&UNLIMITED[..], &[&url]].concat()).await?;
+        let speed = rides(plan, &server, Some(database.meter().await?)).await?;
+        report.add_ours(Topic::Trips, "Hexhail on PostgreSQL", speed.into());
+    }
+    Ok(())
+}
+
+/// Counts the steps of whole rides, so each also pays its share of matching and of the cars' pings.
+async fn rides(plan: &Plan, server: &Server, database: Option<Meter>) -> Result<Speed> {
+    let database_s = || database.as_ref().map_or(Ok(0.0), Meter::cpu_s);
+    let riders = (plan.phones / CARS_PER_RIDER).clamp(1, RIDERS_MAX) as u16;
+    let (args, before_s) = (trips::Args { load: plan.load(plan.phones), riders }, database_s()?);
+    let trips::Report { rides, ride_p50_ms, ride_p99_ms, .. } =
+        trips::run(&server.ops, &args).await?;
+    let added_s = database_s()? - before_s;
+    rides.require_success()?;
+    let steps = Outcome { ops: rides.ops * STEPS_PER_RIDE, errors: rides.errors_by_reason };
+    let cpu_s = rides.server_cpu_s.map(|cpu_s| cpu_s + added_s);
+    let latencies = [ride_p50_ms, ride_p99_ms, None];
+    Ok(Speed::new(steps, STEPS_PER_RIDE as usize, rides.duration_s, cpu_s, latencies))
 }
