@@ -29,7 +29,7 @@ const THEIR_M_PER_M: f64 = 6_372_797.560_856 / EARTH_RADIUS_M;
 const LAT_MAX: f64 = 85.051_128_78;
 
 /// A circle expected to hold this many seldom has to be doubled to find ten.
-const CARS_AIMED_AT: f64 = 14.0;
+const CARS_AIMED_AT: f64 = 17.0;
 /// The squares that cars are counted in, in ten-millionths of a degree: 50 m to 3 km high.
 const SQUARE_BITS: [u32; 4] = [12, 14, 16, 18];
 /// Fewer in a square say too little of its density.
