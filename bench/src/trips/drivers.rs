@@ -12,7 +12,7 @@ use anyhow::Result;
 use hexhail_client::{Client, Connection, Error, Transport};
 use hexhail_protocol::{
     auth::Role,
-    ping::Duty,
+    ping::{Duty, Ping},
     public::{Down, Up},
     settings::Settings,
     trip::{EventKind, OfferId, TripId},
@@ -153,15 +153,13 @@ impl Drivers {
     }
 
     async fn phone(self: Arc<Self>, mut car: Car, mut wire: Wire, mut ticks: Interval) {
+        // Connecting thousands takes seconds, and the fix that it was loaded with ages meanwhile.
+        wire.ping(self.depot.city.ping(&car, Duty::Available)).await;
         loop {
             tokio::select! {
                 _ = ticks.tick() => {
                     car.advance();
-                    let ping = self.depot.city.ping(&car, Duty::Available);
-                    let _ = match &mut wire {
-                        Wire::Stream(stream) => stream.send_lossy(&Up::Ping(ping)).await,
-                        Wire::Http(client) => client.ping(&ping).await.map(drop),
-                    };
+                    wire.ping(self.depot.city.ping(&car, Duty::Available)).await;
                 }
                 heard = wire.receive() => match heard {
                     Ok(Down::Offer(offer)) => self.hear(&offer.trip_id, offer.id, car.number()),
@@ -179,6 +177,13 @@ enum Wire {
 }
 
 impl Wire {
+    async fn ping(&mut self, ping: Ping) {
+        let _ = match self {
+            Self::Stream(stream) => stream.send_lossy(&Up::Ping(ping)).await,
+            Self::Http(client) => client.ping(&ping).await.map(drop),
+        };
+    }
+
     async fn receive(&mut self) -> Result<Down, Error> {
         match self {
             Self::Stream(stream) => stream.receive().await,
