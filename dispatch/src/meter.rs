@@ -6,6 +6,8 @@ use hexhail_protocol::{Span, trail::TrailFix};
 const SPEED_MAX_MPS: f64 = 45.0;
 /// A parked receiver wanders by less than this.
 const STEP_MIN_M: f64 = 30.0;
+/// What a fix may add to the way, as a part of its shorter leg. A square corner adds 0.59.
+const DETOUR_MAX: f64 = 0.6;
 /// A longer silence is a gap, across which any position would seem to be in reach.
 const GAP: Span = Span::from_secs(15);
 
@@ -21,7 +23,8 @@ pub fn distance_m(fixes: &[TrailFix]) -> u32 {
     let mut kept: Vec<TrailFix> = Vec::with_capacity(fixes.len());
     for fix in fixes {
         if let [.., before, stray] = &kept[..]
-            && apart(before, stray) + apart(stray, fix) > 1.5 * apart(before, fix) + STEP_MIN_M
+            && let (out, back) = (apart(before, stray), apart(stray, fix))
+            && out + back - apart(before, fix) > STEP_MIN_M.max(DETOUR_MAX * out.min(back))
         {
             kept.pop();
         }
