@@ -114,6 +114,7 @@ impl Uplink {
             tls: context.config.gateway.tls()?,
             behind_proxy: context.config.gateway.behind_proxy,
             identity: context.config.identity.clone(),
+            ping_log: context.config.ping_log.clone(),
             token_key: context.dir.token_key()?,
             node_keys: context.dir.node_keys()?,
         };

@@ -16,6 +16,7 @@ mod driver;
 mod error;
 mod feed;
 mod follow;
+mod oversight;
 mod positions;
 mod quic;
 mod trips;

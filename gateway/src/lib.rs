@@ -16,6 +16,7 @@ mod identity;
 mod json;
 mod metrics;
 mod nearby;
+mod ping_log;
 mod pings;
 mod rate;
 mod server;
@@ -26,5 +27,6 @@ mod tracker;
 mod trips;
 
 pub use identity::IdentityConfig;
+pub use ping_log::PingLogConfig;
 pub use server::{Gateway, GatewayConfig, PublicTls, StartError};
 pub use tokens::Tokens;

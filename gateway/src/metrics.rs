@@ -23,6 +23,8 @@ pub struct Metrics {
     /// Complete, partial and refused.
     queries: [Counter; 3],
     query_seconds: Histogram,
+    /// Published and dropped.
+    pub ping_log: [Counter; 2],
     pub http_connections: Gauge,
     pub websockets: Gauge,
     pub quic_connections: Gauge,
@@ -49,6 +51,11 @@ impl Metrics {
             .map(|outcome| family.get_or_create_owned(&[("outcome", outcome)]));
         registry.register("nearby", "Nearby queries, by outcome", family);
 
+        let family = Family::<Label, Counter>::default();
+        let ping_log = ["published", "dropped"]
+            .map(|outcome| family.get_or_create_owned(&[("outcome", outcome)]));
+        registry.register("ping_log", "Pings that were meant for the ping log, by outcome", family);
+
         let family = Family::<Label, Gauge>::default();
         let [http_connections, websockets, quic_connections, event_streams] =
             ["http", "websocket", "quic", "events"]
@@ -61,6 +68,7 @@ impl Metrics {
             ping_seconds,
             queries,
             query_seconds,
+            ping_log,
             http_connections,
             websockets,
             quic_connections,

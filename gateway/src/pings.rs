@@ -99,8 +99,12 @@ impl Shared {
             return Vec::new();
         }
         let started = Instant::now();
+        let logged = self.ping_log.as_ref().and_then(|log| Some((log, log.copy(&reports)?)));
         let blocked = self.restrictions.hold_back(&mut reports);
         let verdicts = blocked.explain(self.router.report(reports).await);
+        if let Some((log, copied)) = logged {
+            log.add(copied, &verdicts);
+        }
         self.metrics.judged(&verdicts, started.elapsed());
         verdicts
     }

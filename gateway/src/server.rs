@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::{
     access, board, http,
     identity::{self, IdentityConfig, Provider},
+    ping_log::{PingLog, PingLogConfig},
     shared::Shared,
     stream,
     tokens::KEY_BYTES_MIN,
@@ -33,6 +34,7 @@ pub struct GatewayConfig {
     pub tls: Option<PublicTls>,
     /// A proxy in front ends TLS, so plain HTTP may leave the machine.
     pub behind_proxy: bool,
+    pub ping_log: PingLogConfig,
     pub token_key: Vec<u8>,
     pub identity: IdentityConfig,
     pub node_keys: NodeKeys,
@@ -56,6 +58,8 @@ pub enum StartError {
     ShortKey(usize),
     #[error("identity.{0}")]
     Identity(String),
+    #[error("ping_log.url: it must be like nats://HOST:PORT or tls://HOST:PORT")]
+    PingLog,
     #[error("{of}: {cause}")]
     Tls { of: &'static str, cause: TlsError },
     #[error("cannot listen for {what} on {addr}: {cause}")]
@@ -86,8 +90,13 @@ impl Gateway {
         let quic_addr = socket.local_addr().map_err(no_quic)?;
         let quic = stream::quic::endpoint(socket, quic_tls, &config.token_key).map_err(no_quic)?;
 
-        let shared =
+        let mut shared =
             Shared::new(router, &config.token_key, provider, config.quic_endpoint(quic_addr));
+        let log = PingLog::open(&config.ping_log, &shared.metrics).or(Err(StartError::PingLog))?;
+        if let Some((log, publisher)) = log {
+            shared.ping_log = Some(log);
+            shared.spawn(publisher);
+        }
         let shared = Arc::new(shared);
         access::follow(&shared);
         shared.spawn(identity::follow_keys(Arc::clone(&shared)));
@@ -177,6 +186,7 @@ mod tests {
             advertise: None,
             tls: None,
             behind_proxy: false,
+            ping_log: PingLogConfig::default(),
             token_key: vec![7; 32],
             identity: IdentityConfig::default(),
             node_keys: NodeKeys::generate().unwrap().0,

@@ -55,6 +55,9 @@ pub(super) fn of_variable(variable: &str) -> Option<String> {
     let Some((first, rest)) = name.split_once('_') else {
         return known_keys().find(|key| *key == name);
     };
+    // The one section whose name has two words.
+    let (first, rest) =
+        name.strip_prefix("ping_log_").map_or((first, rest), |rest| ("ping_log", rest));
     let rest = rest.trim_start_matches('_').replace("__", ".");
     known_keys().any(|key| section(&key) == first).then(|| format!("{first}.{rest}"))
 }

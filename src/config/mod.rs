@@ -8,7 +8,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hexhail_gateway::{IdentityConfig, PublicTls};
+use hexhail_gateway::{IdentityConfig, PingLogConfig, PublicTls};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
 use hexhail_trip_store::{Outside, Payments, Webhook};
@@ -24,6 +24,7 @@ pub struct Config {
     pub identity: IdentityConfig,
     pub log: Log,
     pub outside: Outside,
+    pub ping_log: PingLogConfig,
     pub store: store::Section,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
@@ -37,6 +38,7 @@ struct Local {
     identity: IdentityConfig,
     log: Log,
     payments: Payments,
+    ping_log: PingLogConfig,
     webhooks: Vec<Webhook>,
     store: store::Section,
 }
@@ -93,12 +95,12 @@ impl Config {
         }
         let mut given = layers.table;
         let local = keys::local_sections().filter_map(|section| given.remove_entry(&section));
-        let Local { gateway, identity, log, payments, webhooks, store } =
+        let Local { gateway, identity, log, payments, ping_log, webhooks, store } =
             keys::read(local.collect())?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
         let outside = Outside { payments, webhooks };
-        Ok(Self { settings, gateway, identity, log, outside, store, given })
+        Ok(Self { settings, gateway, identity, log, outside, ping_log, store, given })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.

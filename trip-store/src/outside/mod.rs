@@ -6,6 +6,8 @@ mod config;
 mod courier;
 mod postbag;
 mod stripe;
+#[cfg(test)]
+mod stripe_tests;
 mod vendor;
 mod warden;
 

@@ -334,3 +334,40 @@ impl Command for GetReceipt {
         Ok(fare::receipt(&trip, payment?.map_or(0, |payment| payment.paid())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fare_above_its_hold_is_topped_up_and_owing_less_refunds_the_latest_charge_first() {
+        let (mut books, market) = (Books::default(), Name::known("default"));
+        let (rider, method) = ("ann".parse().unwrap(), "pm_1".parse().unwrap());
+        let payer = Payer {
+            market: &market,
+            rider: &rider,
+            method: &method,
+            currency: &Currency::default(),
+        };
+        let mut payment = (*open(&mut books, "x".parse().unwrap(), payer, 1000)).clone();
+        let intent = Intent { id: "a".into(), amount: 1000, authorized: true };
+        payment.intent = Some(intent.clone());
+        let mut owing = |payment: &Payment, owed| {
+            let payment = owe(&mut books, payment, owed);
+            (next_order(&payment), payment.status)
+        };
+        assert_eq!(owing(&payment, 1300).0, Some(Order::Capture { intent, amount: 1000 }));
+
+        let charge = |id: &str, amount, refunded| Charge { intent: id.into(), amount, refunded };
+        let refund = |id: &str, total| Some(Order::Refund { intent: id.into(), total });
+        (payment.intent, payment.charges) = (None, vec![charge("a", 1000, 0)]);
+        assert_eq!(owing(&payment, 1300).0, Some(Order::Open { amount: 300 }));
+        payment.charges.push(charge("b", 300, 0));
+        assert_eq!(owing(&payment, 1300), (None, PaymentStatus::Captured));
+        assert_eq!(owing(&payment, 900).0, refund("b", 300));
+        payment.charges[1].refunded = 300;
+        assert_eq!(owing(&payment, 900).0, refund("a", 100));
+        payment.charges[0].refunded = 100;
+        assert_eq!(owing(&payment, 900), (None, PaymentStatus::Refunded));
+    }
+}

@@ -1,0 +1,9 @@
+//! Payments, webhooks, trails and the ping log, on real processes.
+
+mod charging;
+mod city;
+mod events;
+mod oversight;
+mod stripe;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,167 @@
+//! A stand-in for Stripe that fails on request. It honours no idempotency key, as if each had
+//! expired, and so charges whatever it is asked to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use parking_lot::Mutex;
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+use serde_json::{Value, json};
+
+use crate::city::serve;
+
+pub const KEY: &str = "sk_test_NeverInALog";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// Nothing is done, or it is; and then the answer is an error, or never comes.
+    Refuse,
+    Ignore,
+    DoAndRefuse,
+    DoAndHang,
+    /// The request arrives twice, and the second is answered.
+    DoTwice,
+}
+
+#[derive(Clone, Debug)]
+pub struct Intent {
+    pub payment: String,
+    pub method: String,
+    pub amount: u64,
+    pub status: &'static str,
+    pub received: u64,
+}
+
+#[derive(Default)]
+pub struct Books {
+    pub intents: Vec<Intent>,
+    /// Strikes every request whose path ends so.
+    pub fault_on: Option<(&'static str, Fault)>,
+    /// Strikes one request in four.
+    pub chaos: Option<ChaCha8Rng>,
+    pub struck: usize,
+}
+
+#[derive(Clone)]
+pub struct Stripe {
+    pub books: Arc<Mutex<Books>>,
+    pub settings: Vec<String>,
+}
+
+impl Stripe {
+    pub async fn start() -> Self {
+        let books = Arc::<Mutex<Books>>::default();
+        let addr = serve(axum::Router::new().fallback(answer).with_state(books.clone())).await;
+        let (url, key) = (format!("url=http://{addr}"), format!("secret_key={KEY}"));
+        let settings = ["vendor=stripe", "retry_after=10ms", &url, &key];
+        Self { books, settings: settings.map(|it| format!("payments.{it}")).into() }
+    }
+
+    pub fn settings<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
+        self.settings.iter().map(String::as_str).chain(more.iter().copied()).collect()
+    }
+
+    pub fn chaos(&self, seed: u64) {
+        self.books.lock().chaos = Some(ChaCha8Rng::seed_from_u64(seed));
+    }
+
+    /// What was taken for a trip, charge by charge, and whether anything is still held.
+    pub fn taken(&self, trip: &str) -> (Vec<u64>, bool) {
+        let books = self.books.lock();
+        let own = || books.intents.iter().filter(|intent| intent.payment == trip);
+        let charges = own().map(|intent| intent.received).filter(|received| *received > 0);
+        (charges.collect(), own().any(|intent| intent.status == "requires_capture"))
+    }
+}
+
+type Answer = (StatusCode, Json<Value>);
+
+fn refusal(status: u16, code: &str) -> Answer {
+    let error = json!({"error": {"code": code, "message": format!("with the key {KEY}")}});
+    (status.try_into().unwrap(), Json(error))
+}
+
+async fn answer(
+    books: State<Arc<Mutex<Books>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> Answer {
+    assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
+    let form =
+        reqwest::Url::parse(&format!("form:?{body}")).unwrap().query_pairs().into_owned().collect();
+    let answer = {
+        use Fault::*;
+        let mut books = books.lock();
+        let aimed = books.fault_on.filter(|(end, _)| uri.path().ends_with(end)).map(|it| it.1);
+        let drawn = books.chaos.as_mut().map(|chaos| chaos.random_range(0..20));
+        let faults = [Refuse, Ignore, DoAndRefuse, DoAndHang, DoTwice];
+        let fault = aimed.or(drawn.and_then(|n: usize| faults.get(n).copied()));
+        books.struck += usize::from(fault.is_some());
+        let times = fault.map_or(1, |fault| [0, 0, 1, 1, 2][fault as usize]);
+        let done = (0..times).map(|_| books.carry_out(uri.path(), &form, &headers)).last();
+        match fault {
+            Some(Refuse | DoAndRefuse) => Some(refusal(500, "api_error")),
+            Some(Ignore | DoAndHang) => None,
+            Some(DoTwice) | None => done,
+        }
+    };
+    match answer {
+        Some(answer) => answer,
+        None => std::future::pending().await,
+    }
+}
+
+impl Books {
+    fn carry_out(
+        &mut self,
+        path: &str,
+        form: &BTreeMap<String, String>,
+        headers: &HeaderMap,
+    ) -> Answer {
+        let (place, verb) = match path.split('/').skip(2).collect::<Vec<_>>()[..] {
+            ["payment_methods", _] => return (StatusCode::OK, Json(json!({"customer": "cus_1"}))),
+            ["payment_intents"] => {
+                assert_eq!((&*form["capture_method"], &*form["customer"]), ("manual", "cus_1"));
+                self.intents.push(Intent {
+                    payment: form["metadata[hexhail_payment]"].clone(),
+                    method: form["payment_method"].clone(),
+                    amount: form["amount"].parse().unwrap(),
+                    status: "requires_confirmation",
+                    received: 0,
+                });
+                (self.intents.len() - 1, None)
+            }
+            ["payment_intents", id, ref verb @ ..] => {
+                (id[3..].parse().unwrap(), verb.first().copied())
+            }
+            _ => panic!("{path}"),
+        };
+        let intent = &mut self.intents[place];
+        if verb.is_some() {
+            assert!(headers["idempotency-key"].to_str().unwrap().starts_with(&intent.payment));
+        }
+        intent.status = match (verb, intent.status) {
+            (None, status) => status,
+            (Some("confirm"), "requires_confirmation") if intent.method == "pm_declined" => {
+                intent.status = "requires_payment_method";
+                return refusal(402, "card_declined");
+            }
+            (Some("confirm"), "requires_confirmation") => "requires_capture",
+            (Some("capture"), "requires_capture") => {
+                intent.received = form["amount_to_capture"].parse().unwrap();
+                assert!(intent.received <= intent.amount);
+                "succeeded"
+            }
+            (Some("cancel"), status) if status.starts_with("requires_") => "canceled",
+            _ => return refusal(400, "payment_intent_unexpected_state"),
+        };
+        let Intent { status, received, .. } = intent;
+        let id = format!("pi_{place}");
+        (StatusCode::OK, Json(json!({"id": id, "status": status, "amount_received": received})))
+    }
+}
