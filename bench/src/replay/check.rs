@@ -22,6 +22,8 @@ pub struct Agreement {
     /// Drivers that the scans listed, in all.
     pub drivers: u64,
     pub mismatches: u64,
+    /// Further answers, which said `partial` and so promised nothing.
+    pub partial: u64,
 }
 
 pub struct Checker<'a> {
@@ -71,6 +73,10 @@ impl<'a> Checker<'a> {
         answer: &NearbyAnswer,
         (asked, answered): (Timestamp, Timestamp),
     ) {
+        if answer.partial {
+            self.agreement.partial += 1;
+            return;
+        }
         let is_fresh = |at: Timestamp| answered + DOUBT < at + self.stale_after;
         let is_stale = |at: Timestamp| at + self.stale_after + DOUBT < asked;
         let rank = |id, point: Point| (millimetres(place.distance_m(point)), id, point);
@@ -90,7 +96,7 @@ impl<'a> Checker<'a> {
         scanned.sort_unstable();
         self.agreement.queries += 1;
         self.agreement.drivers += scanned.len() as u64;
-        self.agreement.mismatches += u64::from(answer.partial || listed != scanned);
+        self.agreement.mismatches += u64::from(listed != scanned);
     }
 }
 

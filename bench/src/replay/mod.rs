@@ -157,14 +157,19 @@ impl Report {
     pub fn print(&self, json: bool) -> Result<()> {
         crate::output::print(self, json, Self::text)?;
         let Some(Agreement { queries, mismatches, .. }) = self.check else { return Ok(()) };
-        ensure!(queries > 0, "nothing was checked: no accepted fix lies in the first market");
+        ensure!(
+            queries > 0,
+            "nothing was checked: every answer was partial, or no accepted fix is in the first market"
+        );
         ensure!(mismatches == 0, "{mismatches} of {queries} answers differ from a plain scan");
         Ok(())
     }
 
     fn text(&self) -> String {
-        let check = self.check.map(|Agreement { queries, mismatches, .. }| {
-            fact("Answers like a plain scan", format!("{} of {queries}", queries - mismatches))
+        let check = self.check.map(|Agreement { queries, mismatches, partial, .. }| {
+            let counts =
+                format!("{} of {queries}, besides {partial} partial", queries - mismatches);
+            fact("Answers like a plain scan", counts)
         });
         let facts = [
             fact("Rows", self.rows),
