@@ -1,8 +1,6 @@
 //! How long to wait before trying again.
 
-use std::time::Duration;
-
-const FIRST: Duration = Duration::from_millis(50);
+use std::{ops::RangeInclusive, time::Duration};
 
 /// Doubling waits, each drawn at random, so that a gateway's clients do not all return together.
 pub(crate) struct Backoff {
@@ -11,8 +9,8 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    pub fn up_to(longest: Duration) -> Self {
-        Self { ceiling: FIRST, longest }
+    pub fn new(ceilings: RangeInclusive<Duration>) -> Self {
+        Self { ceiling: *ceilings.start(), longest: *ceilings.end() }
     }
 
     pub fn next(&mut self) -> Duration {
@@ -29,9 +27,9 @@ mod tests {
     #[test]
     fn waits_start_short_grow_to_their_bound_and_differ() {
         let longest = Duration::from_secs(4);
-        let mut backoff = Backoff::up_to(longest);
+        let mut backoff = Backoff::new(longest / 80..=longest);
         let waits: Vec<_> = (0..100).map(|_| backoff.next()).collect();
-        assert!(waits[0] <= FIRST);
+        assert!(waits[0] <= longest / 80);
         assert!(waits[10..].iter().all(|wait| (longest / 4..=longest).contains(wait)));
         assert!(waits[10..].iter().any(|wait| *wait != waits[10]));
     }

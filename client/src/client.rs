@@ -14,7 +14,7 @@ use hexhail_protocol::{Code, Problem, link::tls};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::HeaderMap};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Error,
@@ -24,6 +24,10 @@ use crate::{
 
 /// The largest answer that is read. Settings, with their areas and roads, are the largest.
 pub(crate) const ANSWER_BYTES_MAX: usize = hexhail_protocol::codec::FRAME_BYTES_MAX;
+
+/// Phones that may be connecting at once. Thousands in one process would share its CPU until every
+/// handshake timed out, and then all begin again.
+const HANDSHAKES_MAX: usize = 16;
 
 /// One caller of one cluster. Clones are cheap, and share the token and the connections.
 #[derive(Clone)]
@@ -43,6 +47,7 @@ pub(crate) struct Cluster {
     tls: OnceLock<Result<Arc<ClientConfig>, Error>>,
     callers: AtomicUsize,
     pub endpoints: Endpoints,
+    pub handshakes: Semaphore,
     pub timeout: Duration,
     pub connect_timeout: Duration,
 }
@@ -101,6 +106,7 @@ impl Builder {
             tls: OnceLock::new(),
             callers: AtomicUsize::new(1),
             endpoints: Endpoints::new(self.quic_sockets),
+            handshakes: Semaphore::new(HANDSHAKES_MAX),
             timeout: self.timeout,
             connect_timeout: self.connect_timeout,
         });

@@ -37,6 +37,7 @@ enum Wire {
 impl Client {
     /// Opens one connection, to the first gateway that takes it.
     pub async fn connect(&self, transport: Transport) -> Result<Connection, Error> {
+        let _turn = self.cluster.handshakes.acquire().await;
         let wire = self.at_any_gateway(|gateway| async move {
             Ok(match transport {
                 Transport::Quic => Wire::Quic(Quic::connect(self, gateway, Device::Phone).await?),

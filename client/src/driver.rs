@@ -1,6 +1,6 @@
 //! A driver's stream, which stays connected and pings when it should.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hexhail_protocol::{
@@ -21,7 +21,8 @@ use crate::{Client, Connection, Error, Transport, backoff::Backoff};
 
 /// Unread events that are kept. Past it the oldest goes, so an app that stalls never stops pings.
 const EVENTS_MAX: usize = 32;
-const BACKOFF_MAX: Duration = Duration::from_secs(8);
+/// The first wait spreads a stopping gateway's phones, and is well within a cadence.
+const BACKOFF: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(8);
 /// A connection that ends sooner than this does not shorten the next wait.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// Below the first a car stands, and above the second it drives. GPS noise lies between.
@@ -117,7 +118,7 @@ async fn recall(client: Client, trip: Option<TripBrief>) -> Option<TripBrief> {
                 Some(TripBrief { status: TripStatus::Matching, version: trip.version + 1, ..trip })
             }
             Err(_) => {
-                sleep(BACKOFF_MAX).await;
+                sleep(*BACKOFF.end()).await;
                 continue;
             }
         };
@@ -136,7 +137,7 @@ struct Pinger {
 
 impl Pinger {
     async fn run(mut self, transport: Transport) {
-        let mut backoff = Backoff::up_to(BACKOFF_MAX);
+        let mut backoff = Backoff::new(BACKOFF);
         loop {
             self.tokens.mark_unchanged();
             let error = match self.client.connect(transport).await {
@@ -147,7 +148,7 @@ impl Pinger {
                     let Err(error) = self.serve(&mut connection).await;
                     self.client.turn_from(connection.gateway());
                     if opened.elapsed() > STEADY_AFTER {
-                        backoff = Backoff::up_to(BACKOFF_MAX);
+                        backoff = Backoff::new(BACKOFF);
                     }
                     error
                 }

@@ -1,6 +1,8 @@
 //! Quotes, trips and offers. Each call is safe to repeat, and is repeated until the client's
 //! timeout while no gateway answers or the store is away.
 
+use std::{ops::RangeInclusive, time::Duration};
+
 use hexhail_protocol::{
     Code, DriverId, Name,
     ride::{
@@ -11,11 +13,12 @@ use hexhail_protocol::{
 };
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Duration, Instant, sleep};
+use tokio::time::{Instant, sleep};
 
 use crate::{Client, Error, backoff::Backoff};
 
-pub(crate) const BACKOFF_MAX: Duration = Duration::from_secs(1);
+pub(crate) const BACKOFF: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(1);
 
 /// Which trips to list. The default is the first page of all that the caller may see.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -123,8 +126,7 @@ impl Client {
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Error> {
-        let (give_up, mut backoff) =
-            (Instant::now() + self.cluster.timeout, Backoff::up_to(BACKOFF_MAX));
+        let (give_up, mut backoff) = (Instant::now() + self.cluster.timeout, Backoff::new(BACKOFF));
         loop {
             match self.call(method.clone(), path, &fill).await {
                 Err(error) if is_outage(&error) && Instant::now() < give_up => {}

@@ -150,7 +150,7 @@ impl Run {
         let broken = faults.iter().filter(|(count, _)| *count > 0);
         Self {
             scenario,
-            broken: broken.map(|(count, what)| format!("{count} {what}")).collect(),
+            broken: broken.map(|(count, what)| format!("{what} ({count})")).collect(),
             timer_recovery_s: recoveries[0].flatten(),
             streaming_recovery_s: recoveries[1].flatten(),
             steps,
@@ -269,8 +269,8 @@ mod tests {
         let silent_gap = run(Scenario::Kill, &[(97, false), (100, false)]);
         assert_eq!(
             silent_gap.broken,
-            ["3 drivers were missing from answers that did not say partial"]
+            ["drivers were missing from answers that did not say partial (3)"]
         );
-        assert_eq!(run(Scenario::Resize, &[(100, true)]).broken, ["1 answers were partial"]);
+        assert_eq!(run(Scenario::Resize, &[(100, true)]).broken, ["answers were partial (1)"]);
     }
 }

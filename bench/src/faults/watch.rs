@@ -1,6 +1,10 @@
 //! Asks nearby throughout a run, as riders do and for all the probes, and keeps what it was told.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use hexhail_client::{Client, Error, Feed};
@@ -123,7 +127,7 @@ async fn census(world: Arc<World>, feed: Feed, group: Group, victims: Arc<BTreeS
     let listed = answer.drivers.iter().filter_map(|driver| {
         Some((world.ids.number(&driver.id)?, Point::new(driver.lat, driver.lng).ok()?))
     });
-    let listed: std::collections::BTreeMap<_, _> = listed.collect();
+    let listed: BTreeMap<_, _> = listed.collect();
     let (probes, victims_seen) = Default::default();
     let mut census = Census { kind: group.kind, probes, victims: victims_seen, outdated: 0 };
     for ((n, before), after) in group.probes().zip(before).zip(whereabouts()) {
