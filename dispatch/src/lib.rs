@@ -52,7 +52,9 @@ mod zones;
 use hexhail_protocol::settings::{BadSetting, Settings};
 
 pub use self::{
-    matching::{BusyCar, Decision, Found, Gauges, Matcher, Request, Round, Shortlist, Unserved},
+    matching::{
+        BusyCar, Decision, Found, Gauges, Matcher, Request, Round, Shortlist, Unserved, Wait,
+    },
     surge::{Surge, SurgeCheckpoint, Survey},
     travel::{Estimate, Leg, Mode, PickupLookup, RouteLookup, Router},
     zones::{Crossing, Occupancy, ZoneEvent, Zones},

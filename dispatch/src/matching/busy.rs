@@ -156,19 +156,37 @@ pub struct Forecast<'a> {
     radius_m: u32,
 }
 
+/// What a queued trip can hope of the busy cars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// A car should be at the pickup after this long.
+    For(Span),
+    /// There are cars in reach, but none should come free near it before the trip is given up.
+    TooLong,
+    NobodyInReach,
+}
+
 impl Forecast<'_> {
-    /// Gives the trip the car that would be at its pickup first, and says how soon.
-    pub fn serve(&mut self, request: &Request) -> Option<Span> {
+    /// Gives the trip the car that would be at its pickup first, of those that come free within
+    /// `time_left` and within a drive of `reach`.
+    pub fn serve(&mut self, request: &Request, time_left: Span, reach: Span) -> Wait {
         let pickup = in_space(request.pickup);
         let in_reach = self.cars.iter().filter(|(_, (driver, car, _))| {
             car.is_within(pickup, self.radius_m) && car.suits(driver, request)
         });
-        let arrivals = in_reach.take(FORECAST_CARS_MAX).map(|(key, (.., place))| {
-            (key.0 + self.routing.rough_time(squared_m(*place, pickup).sqrt()), *key)
+        let mut in_reach = in_reach.take(FORECAST_CARS_MAX).peekable();
+        if in_reach.peek().is_none() {
+            return Wait::NobodyInReach;
+        }
+        let in_time = in_reach.take_while(|((free_in, _), _)| *free_in < time_left);
+        let arrivals = in_time.filter_map(|(key, (.., place))| {
+            let away_m = squared_m(*place, pickup).sqrt();
+            let drive = self.routing.rough_time(away_m);
+            (away_m <= f64::from(self.radius_m) && drive <= reach).then_some((key.0 + drive, *key))
         });
-        let (arrival, key) = arrivals.min()?;
-        let (driver, car, _) = self.cars.remove(&key)?;
+        let Some((arrival, key)) = arrivals.min() else { return Wait::TooLong };
+        let (driver, car, _) = self.cars.remove(&key).expect("just found");
         self.cars.insert((arrival + request.ride, key.1), (driver, car, in_space(request.dropoff)));
-        Some(arrival)
+        Wait::For(arrival)
     }
 }

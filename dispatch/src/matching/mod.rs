@@ -14,11 +14,11 @@ use hexhail_protocol::{
     settings::marketplace::{Dispatch, Routing},
 };
 
+use self::{busy::BusyCars, habits::Habits};
 pub use self::{
-    busy::BusyCar,
+    busy::{BusyCar, Wait},
     round::{Found, Round, Shortlist},
 };
-use self::{busy::BusyCars, habits::Habits};
 
 /// Cars come on duty and drive into reach unannounced, so a queue is looked at this often.
 const RECHECK: Span = Span::from_ms(1000);
@@ -220,16 +220,19 @@ impl<K: Ord + Clone> Matcher<K> {
         Span::from_ms((first_reach.ms() as f64 * growth) as u64)
     }
 
-    /// For each trip that a round has left queueing, the time until a car should be at its pickup,
-    /// if the busy cars in reach serve the oldest first. `None` when there is no such car.
+    /// For each trip that a round has left queueing, what it can hope for if the busy cars in
+    /// reach serve the oldest first.
     ///
     /// It weighs trips against busy cars, so call it every few seconds rather than every round.
-    pub fn waits(&self, now: Timestamp) -> Vec<(K, Option<Span>)> {
+    pub fn waits(&self, now: Timestamp) -> Vec<(K, Wait)> {
         let looked_at = self.waiting.iter().filter(|(_, waiting)| waiting.in_reach_at.is_some());
-        let mut queue: Vec<_> = looked_at.map(|(trip, waiting)| (trip, &waiting.request)).collect();
-        queue.sort_by_key(|(_, request)| request.since);
+        let mut queue: Vec<_> = looked_at.collect();
+        queue.sort_by_key(|(_, waiting)| waiting.request.since);
         let mut forecast = self.busy.forecast(&self.routing, self.settings.max_radius_m, now);
-        queue.into_iter().map(|(trip, request)| (trip.clone(), forecast.serve(request))).collect()
+        let serve = |(trip, Waiting { request, deadline, .. }): (&K, &Waiting)| {
+            (trip.clone(), forecast.serve(request, deadline.since(now), self.settings.max_reach))
+        };
+        queue.into_iter().map(serve).collect()
     }
 
     /// Where the waiting trips are, for [`Surge::survey`](crate::Surge::survey).

@@ -175,10 +175,8 @@ fn trips_queue_for_a_busy_car_in_order_and_are_told_the_honest_wait() {
     market.run(5);
     market.ask(1, 0.0);
     assert_eq!(market.run(40), []);
-    let back = Routing::default().rough_time(1000.0).secs();
     let waits = market.matcher.waits(market.now);
-    assert_eq!(waits[0], (2, Some(Span::from_secs(60))));
-    assert!((waits[1].1.unwrap().secs() - (60.0 + 300.0 + back)).abs() < 1.0);
+    assert_eq!(waits, [(2, Wait::For(Span::from_secs(60))), (1, Wait::TooLong)]);
     assert_eq!(market.matcher.gauges(market.now).oldest, Span::from_secs(40));
 
     market.cars.insert(id("only"), north(0.0));
@@ -186,6 +184,21 @@ fn trips_queue_for_a_busy_car_in_order_and_are_told_the_honest_wait() {
     let log = market.run(200);
     assert_eq!((log[0].0, log[0].1.as_str()), (2, "only"));
     assert_eq!(log[1..], [(1, "WaitedTooLong".into(), 125.0)]);
+}
+
+#[test]
+fn a_wait_that_can_be_honoured_counts_the_riders_ahead() {
+    let mut market = Market::new(&[]);
+    let patient = Dispatch { queue_for: Span::from_secs(600), ..Dispatch::default() };
+    market.matcher.configure(&patient, &Routing::default());
+    market.busy("only", 0.0, at(100));
+    (1..=3).for_each(|trip| market.ask(trip, 0.0));
+    assert_eq!(market.run(40), []);
+    let back = Routing::default().rough_time(1000.0).secs();
+    let waits = market.matcher.waits(market.now);
+    let Wait::For(second) = waits[1].1 else { panic!("{waits:?}") };
+    assert!((second.secs() - (60.0 + 300.0 + back)).abs() < 1.0);
+    assert_eq!(waits[2], (3, Wait::TooLong));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
-use hexhail_dispatch::{BusyCar, Decision, Matcher, Request, Zones};
+use hexhail_dispatch::{BusyCar, Decision, Matcher, Request, Wait, Zones};
 use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     nearby::{Hit, Search},
@@ -257,12 +257,17 @@ impl Board {
         let (mut marks, mut searches) = (Vec::new(), Vec::new());
         for (id, wait) in self.matcher.waits(now) {
             let trip = &self.trips[&id].trip;
-            if let (None, Some(Vehicle { product, tags })) = (wait, self.wants(trip)) {
+            if let (Wait::NobodyInReach, Some(Vehicle { product, tags })) = (wait, self.wants(trip))
+            {
                 let radius_mm = self.edition.settings.dispatch.max_radius_m * 1000;
                 let (centre, product) = (trip.quote.pickup, Some(product));
                 searches.push(Search { centre, radius_mm, limit: BUSY_SOUGHT, product, tags });
             }
-            let (queued, eta_s) = (wait.is_some(), wait.map(whole_seconds));
+            let (queued, eta_s) = match wait {
+                Wait::For(span) => (true, Some(whole_seconds(span))),
+                Wait::TooLong => (true, None),
+                Wait::NobodyInReach => (false, None),
+            };
             let moved = match (trip.eta_s, eta_s) {
                 (Some(told), Some(eta)) => told.abs_diff(eta) > ETA_STEP_S.max(told / 5),
                 (told, eta) => told != eta,

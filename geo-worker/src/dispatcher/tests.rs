@@ -163,7 +163,9 @@ fn a_self_service_vehicle_is_never_offered_a_trip() {
 #[test]
 fn a_rider_queues_for_a_busy_car_whose_present_trip_needs_none_of_its_tags() {
     let (mut board, trip) = (board(), request(2, "standard", &["wheelchair"]));
-    log(&mut board, &offered(&request(1, "standard", &[]), "a"));
+    let mut brief = request(1, "standard", &[]);
+    Arc::make_mut(&mut brief.quote).estimate_s = 100;
+    log(&mut board, &offered(&brief, "a"));
     log(&mut board, &trip);
     assert_eq!(round(&mut board, 0, &[]), "");
     let (marks, searches) = board.review(at(0));
@@ -171,7 +173,7 @@ fn a_rider_queues_for_a_busy_car_whose_present_trip_needs_none_of_its_tags() {
     board.spot(&searches[0], hit("a"), at(0));
     assert_eq!(round(&mut board, 20, &[]), "");
     let (marks, _) = board.review(at(20));
-    assert!(marks[0].queued && marks[0].eta_s > Some(580), "{marks:?}");
+    assert!(marks[0].queued && marks[0].eta_s > Some(80), "{marks:?}");
 
     log(&mut board, &Trip { version: 2, queued: true, eta_s: marks[0].eta_s, ..trip });
     assert!(board.review(at(30)).0.is_empty(), "a change that nobody would notice was written");

@@ -425,7 +425,14 @@ fn ten_times_more_requests_than_cars_are_each_answered_honestly_and_in_time() {
             let waiting: Vec<_> =
                 latest().await.into_iter().filter(|t| t.status == Matching).collect();
             assert_eq!(waiting.len(), 72 - 8 * lap);
-            assert!(waiting.iter().all(|trip| trip.queued && trip.eta_s.is_some()));
+            assert!(waiting.iter().all(|trip| trip.queued));
+            // No car can end two rides before the queue's time is up, so each is promised once.
+            let ride = Span::from_secs(waiting[0].quote.estimate_s.into());
+            assert!(ride * 2 > app.patience.queue_for);
+            let told: Vec<_> = waiting.iter().filter_map(|trip| trip.eta_s).collect();
+            let latest_pickup = app.patience.queue_for + ride * 2;
+            assert!(told.len() <= cars.len(), "{told:?}");
+            assert!(told.iter().all(|eta_s| f64::from(*eta_s) < latest_pickup.secs()), "{told:?}");
             for car in cars.iter().filter(|_| lap == 0) {
                 app.complete(&app.driver(car).await.unwrap().trip.unwrap().id, car).await;
             }
