@@ -59,7 +59,7 @@ fn position(trip: &Trip, fix: Option<LastFix>, settings: &Settings) -> Position 
         return Position { eta_s: trip.eta_s, ..Position::default() };
     }
     let approaching = matches!(trip.status, TripStatus::Accepted | TripStatus::Arriving);
-    let eta_s = fix.filter(|_| approaching).map(|fix| {
+    let eta_s = fix.map(|fix| {
         let own = settings.market(trip.id.market().as_str()).and_then(|m| m.routing.as_ref());
         let left_m = fix.point.distance_m(trip.quote.pickup);
         own.unwrap_or(&settings.routing).rough_time(left_m).ms().div_ceil(1000) as u32
@@ -70,7 +70,8 @@ fn position(trip: &Trip, fix: Option<LastFix>, settings: &Settings) -> Position 
         heading: heading.degrees(),
         at,
     });
-    Position { location, stale: fix.is_none_or(|fix| !fix.fresh), eta_s: eta_s.or(trip.eta_s) }
+    let eta_s = if approaching { eta_s } else { trip.eta_s };
+    Position { location, stale: fix.is_none_or(|fix| !fix.fresh), eta_s }
 }
 
 pub fn view(trip: &Trip, Position { location, stale, eta_s }: Position, actor: &Actor) -> TripView {
@@ -194,6 +195,10 @@ mod tests {
             trip.driver.map(|car| (car.location.is_some(), car.stale, trip.eta_s)).unwrap()
         };
         assert_eq!(car(TripStatus::Arriving, Some(true)), (true, false, Some(188)));
+        assert_eq!(car(TripStatus::Arriving, Some(false)), (true, true, Some(188)));
+        let offered =
+            Trip { eta_s: Some(60), ..Trip::clone(&trip(TripStatus::Arriving, 3, Some("a"))) };
+        assert_eq!(position(&offered, None, &Settings::default()).eta_s, None);
         assert_eq!(car(TripStatus::InProgress, Some(false)), (true, true, None));
         assert_eq!(car(TripStatus::InProgress, None), (false, true, None));
         assert_eq!(car(TripStatus::Completed, Some(true)), (false, false, None));

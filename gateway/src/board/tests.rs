@@ -18,7 +18,7 @@ pub fn trip(status: TripStatus, version: u64, driver: Option<&str>) -> Arc<Trip>
     let tariff = json!({
         "policy_version": 1, "currency": "EUR", "base": 1, "per_km": 1, "per_minute": 1,
         "minimum": 1, "multiplier": 1, "cancellation_fee": 1, "free_cancellation": "1s",
-        "driver_cancel_ends_trip": false,
+        "driver_cancel_ends_trip": false, "driver_share": 1,
     });
     let quote = json!({
         "id": id("quote", 1), "rider": "ann", "pickup": point, "dropoff": point, "tags": [],
@@ -29,7 +29,7 @@ pub fn trip(status: TripStatus, version: u64, driver: Option<&str>) -> Arc<Trip>
         "id": id("trip", 1), "version": version, "status": status, "rider": "ann", "quote": quote,
         "driver": driver, "patience": {"offer_ttl": "1s", "max_offers": 1, "queue_for": "1s"},
         "matching_since": at, "offers_made": 0, "offered": [], "quit": [], "queued": false,
-        "created_at": at,
+        "created_at": at, "payment_status": "none",
     });
     serde_json::from_value(trip).unwrap()
 }

@@ -160,11 +160,13 @@ impl Driver {
         self.marks.has(Marks::PLACED) && !self.marks.has(Marks::OFFLINE)
     }
 
-    /// A driver whose pings are all refused is remembered too, so that ops can ask why.
+    /// A driver whose pings are all refused is remembered too, so that ops can ask why. So is a
+    /// claimed one, whose rider is shown the last position.
     #[inline]
     pub fn is_worth_keeping(&self, rules: &Rules, now: Timestamp) -> bool {
         let silent_ms = (now.ms() as i32).wrapping_sub(self.heard_ms).unsigned_abs();
         self.is_fresh(rules, now)
+            || self.marks.has(Marks::CLAIMED)
             || self.marks.has(Marks::REFUSED)
                 && u64::from(silent_ms) <= rules.stale_after(self.product).ms()
     }

@@ -63,12 +63,16 @@ fn a_pile_of_cars_on_one_point_moves_as_one() {
 }
 
 #[test]
-fn a_claim_outlasts_the_position() {
+fn a_claimed_driver_keeps_their_last_position_until_they_are_free() {
     let mut slice = slice();
     slice.set_claimed(&id("car"), true);
-    for now in [t(0), t(60_000)] {
+    let last = |slice: &Slice, now| {
+        slice.sighting(&id("car"), now).and_then(|it| it.last_fix).map(|fix| (fix.point, fix.fresh))
+    };
+    for (now, kept) in [(t(0), None), (t(60_000), Some((p(), false)))] {
         slice.settle(now);
-        assert_eq!(slice.sighting(&id("car"), now), None);
+        assert_eq!(last(&slice, now), kept);
+        assert!(slice.hits(&around(p(), 10, 1), Listing::Claimed, now).is_empty());
         slice.send(&[report("car", p())], now);
         assert!(slice.free_ids(&around(p(), 10, 1), now).is_empty());
         assert_eq!(slice.hits(&around(p(), 10, 1), Listing::Claimed, now).len(), 1);
@@ -79,6 +83,8 @@ fn a_claim_outlasts_the_position() {
     assert_eq!(listed, [("car".to_owned(), p(), Listing::Claimed)]);
     slice.set_claimed(&id("car"), false);
     assert_eq!(slice.free_ids(&around(p(), 10, 1), t(60_000)), ["car"]);
+    slice.settle(t(120_000));
+    assert_eq!(last(&slice, t(120_000)), None);
 }
 
 #[test]
