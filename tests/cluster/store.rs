@@ -29,13 +29,7 @@ async fn count_through(cluster: &mut Cluster, stores: &[&str], fault: impl FnOnc
         let mut save = loop {
             let Ok(kept) = store.call(&load.scope(), &load).await else { continue };
             let replaces = kept.map_or(0, |kept| kept.version);
-            break SaveCheckpoint {
-                market,
-                name,
-                epoch: u64::from(u32::MAX),
-                replaces,
-                value: "".into(),
-            };
+            break SaveCheckpoint { market, name, epoch: u64::MAX, replaces, value: "".into() };
         };
         while saved.get() < goal.get() {
             match store.call(&save.scope(), &save).await {
