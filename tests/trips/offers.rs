@@ -84,6 +84,9 @@ pub async fn ops_assign_complete_and_cancel(back_end: BackEnd) {
     };
     let first = ann.hail(P).await;
     let withdrawn = near.next_offer().await;
+    let bike = city.ops.issue(json!({"role": "driver", "sub": "bike", "product": "bike"})).await;
+    assert_eq!(bike.ping(town(1), json!({})).await, "applied");
+    assert_eq!(assign(&first, "bike").await.refusal(), (422, "invalid"));
     for _ in 0..2 {
         assert_eq!(assign(&first, "far").await.expect(200)["driver_id"], "far");
     }

@@ -130,14 +130,19 @@ pub async fn a_fare_is_frozen_when_it_is_confirmed(back_end: BackEnd) {
     let ended = driver.finish(&driver.take_next_offer().await).await;
     assert_eq!((&ended["final_amount"], &ended["quote"]), (&quote["amount"], quote));
 
-    city.ops.post("/v1/admin/surge/off", json!({})).await.expect(200);
     let trip = rider.hail(P).await;
-    assert_eq!(trip["quote"]["multiplier"], 1.0);
+    let path = format!("/v1/trips/{}/dropoff", text(&trip["id"]));
+    let change = async |quote: &Value| rider.post(&path, json!({"quote_id": quote["id"]})).await;
     let shorter = json!({"pickup": place(P), "dropoff": place(Q)});
     let shorter = rider.post("/v1/quotes", shorter).await.expect(201);
-    let path = format!("/v1/trips/{}/dropoff", text(&trip["id"]));
-    let moved = rider.post(&path, json!({"quote_id": shorter["id"]})).await.expect(200);
+    let moved = change(&shorter).await.expect(200);
     assert_eq!((&moved["dropoff"], &moved["quote"]), (&place(Q), &shorter));
+
+    city.ops.post("/v1/admin/surge/off", json!({})).await.expect(200);
+    let calm = rider.quote(P).await;
+    assert_eq!(calm["multiplier"], 1.0);
+    let back = &change(&calm).await.expect(200)["quote"];
+    assert_eq!((&back["multiplier"], &back["amount"]), (&json!(2.0), &trip["quote"]["amount"]));
     city.audit().await;
 }
 

@@ -41,6 +41,12 @@ pub async fn a_driver_is_pushed_offers_trips_and_their_cadence(back_end: BackEnd
 
         let trip = rider.hail(town(n)).await;
         hear(&mut phone, &["offer"]).await;
+        let ride = json!({"pickup": place(town(n)), "dropoff": place(Q)});
+        let quote = rider.post("/v1/quotes", ride).await.expect(201);
+        let path = format!("/v1/trips/{}/dropoff", text(&trip["id"]));
+        rider.post(&path, json!({"quote_id": quote["id"]})).await.expect(200);
+        hear(&mut phone, &["offer"]).await;
+        assert_eq!(driver.next_offer().await["dropoff"], place(Q));
         driver.take_next_offer().await;
         hear(&mut phone, &["accepted", "every 2000"]).await;
         let mut late = sdk.connect(transport).await.unwrap();
@@ -83,7 +89,11 @@ pub async fn a_rider_follows_the_trip_and_its_car(back_end: BackEnd) {
     follow_until(&mut follower, at_q).await;
     follow_until(&mut follower, |event| matches!(event, TripEvent::Position(car) if car.stale))
         .await;
-    let silent = rider.read(&trip).await.expect(200);
+    // Long enough for a sweep to pass.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    let located = |trip: &serde_json::Value| trip["driver"]["location"]["lat"] == Q.0;
+    let read = async || Some(rider.read(&trip).await.expect(200)).filter(located);
+    let silent = found("the last position", read).await;
     assert_eq!((text(&silent["status"]), &silent["driver"]["stale"]), ("accepted", &json!(true)));
     assert!(soon("the token's end", brief.text()).await.unwrap().contains("matching"));
 

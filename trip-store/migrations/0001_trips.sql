@@ -136,6 +136,7 @@ create table events (
     driver_id text,
     offer_id text,
     amount bigint,
+    reason text,
     primary key (market, seq)
 );
 

@@ -255,6 +255,7 @@ async fn change_dropoff(
 ) -> Answer<Json<TripView>> {
     let DropoffRequest { quote_id: quote } = json::parse(&body)?;
     let actor = shared.actor_on(&rider, "trip", trip.market())?;
+    shared.flush_trail(&trip, &actor).await;
     let call = ChangeDropoff { trip, rider: rider.sub.into(), quote };
     shown(&shared, shared.store(&call).await, &actor).await
 }

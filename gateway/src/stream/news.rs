@@ -25,7 +25,8 @@ pub fn between(told: &Work, work: &Work, now: Timestamp) -> Vec<Down> {
     if let Some(trip) = work.trip.as_ref().filter(|_| work.trip != told.trip) {
         news.push(Down::Trip(TripBrief::clone(trip)));
     }
-    if let Some(offer) = open.filter(|offer| !same_offer && now < offer.expires_at) {
+    // An open offer changes when its trip gets a new drop-off.
+    if let Some(offer) = open.filter(|offer| open != was_open && now < offer.expires_at) {
         news.push(Down::Offer(OfferView::new(offer, now)));
     }
     news

@@ -28,6 +28,9 @@ pub struct Event {
     /// The quote of a trip that was requested or sent elsewhere, the fare of one that was
     /// completed, the fee of one that was cancelled, or the sum that a payment is about.
     pub amount: Option<u64>,
+    /// Why the trip was cancelled, or its driver left it.
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
 /// Append only: the position is the binary form.

@@ -79,7 +79,7 @@ pub struct Trip {
     pub driver: Option<DriverId>,
     /// As it was at the accept.
     pub driver_profile: Option<Arc<Profile>>,
-    /// The pickup, the drop-off, the product and the price. A new drop-off replaces it.
+    /// The pickup, the drop-off, the product and the price. A new drop-off keeps its tariff.
     pub quote: Arc<Quote>,
     pub payment_method: Option<PaymentMethod>,
     pub payment_status: PaymentStatus,
@@ -138,7 +138,7 @@ pub struct Cancellation {
     pub fee: u64,
 }
 
-/// One trip, put to one driver. It changes once, when it stops being open.
+/// One trip, put to one driver. While it is open, it follows the trip's drop-off.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub id: OfferId,

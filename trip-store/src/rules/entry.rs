@@ -13,11 +13,20 @@ pub struct Entry {
     pub driver: Option<DriverRecord>,
     pub operator: Option<Subject>,
     pub amount: Option<u64>,
+    /// For the event, where the trip's cancellation does not hold it.
+    pub reason: Option<String>,
 }
 
 impl Entry {
     pub fn new(trip: &Trip) -> Self {
-        Self { trip: trip.clone(), offer: None, driver: None, operator: None, amount: None }
+        Self {
+            trip: trip.clone(),
+            offer: None,
+            driver: None,
+            operator: None,
+            amount: None,
+            reason: None,
+        }
     }
 
     pub fn made_by(trip: &Trip, actor: &Actor) -> Self {
@@ -36,7 +45,7 @@ impl Entry {
 
     /// Raises the versions, and writes it all.
     pub fn post(self, books: &mut Books, kind: EventKind, by: Party) -> Arc<Trip> {
-        let Self { mut trip, offer, driver, operator, amount } = self;
+        let Self { mut trip, offer, driver, operator, amount, reason } = self;
         trip.version += 1;
         if trip.status != TripStatus::Matching {
             trip.queued = false;
@@ -46,6 +55,7 @@ impl Entry {
         }
         payments::follow(books, &mut trip);
         trails::follow(books, &trip, kind);
+        let cancellation = trip.cancellation.as_ref().filter(|_| kind == EventKind::TripCancelled);
         let event = Event {
             operator,
             trip_id: Some(trip.id.clone()),
@@ -54,6 +64,7 @@ impl Entry {
             driver_id: driver.as_ref().map(|d| &d.id).or(trip.driver.as_ref()).cloned(),
             offer_id: offer.as_ref().map(|offer| offer.id.clone()),
             amount,
+            reason: reason.or_else(|| cancellation?.reason.clone()),
             ..bare_event(trip.id.market(), books.now, kind, by)
         };
         let trip = books.put(trip);
@@ -79,6 +90,7 @@ pub fn bare_event(market: &Name, at: Timestamp, kind: EventKind, by: Party) -> E
         driver_id: None,
         offer_id: None,
         amount: None,
+        reason: None,
     }
 }
 

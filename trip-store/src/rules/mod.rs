@@ -3,6 +3,7 @@
 //! A command reads and checks everything first, and writes last, so one that stops has changed
 //! nothing. It must also find that an earlier copy of it has run, and then change nothing more.
 
+mod dropoff;
 mod entry;
 mod notes;
 mod offers;

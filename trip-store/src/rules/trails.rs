@@ -45,11 +45,16 @@ fn read(books: &mut Books, trip: &TripId) -> Result<Vec<Crumb>, Halt> {
     Ok(crumbs)
 }
 
-/// How far the car has gone since the ride began.
-pub fn ridden_m(books: &mut Books, trip: &Trip) -> Result<u32, Halt> {
+/// The fixes since the ride began, oldest first.
+pub fn of_ride(books: &mut Books, trip: &Trip) -> Result<Vec<TrailFix>, Halt> {
     let ride = trip.started_at.unwrap_or(books.now)..=books.now;
     let crumbs = read(books, &trip.id)?.into_iter().filter(|crumb| ride.contains(&crumb.at()));
-    Ok(meter::distance_m(&crumbs.filter_map(Crumb::fix).collect::<Vec<_>>()))
+    Ok(crumbs.filter_map(Crumb::fix).collect())
+}
+
+/// How far the car has gone since the ride began.
+pub fn ridden_m(books: &mut Books, trip: &Trip) -> Result<u32, Halt> {
+    Ok(meter::distance_m(&of_ride(books, trip)?))
 }
 
 impl Command for GetTrail {

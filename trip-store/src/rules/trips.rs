@@ -22,8 +22,6 @@ use crate::{
 const QUOTES_MAX: usize = 500_000;
 /// Drivers who may leave one trip. The next to cancel ends it.
 const QUITS_MAX: usize = 10;
-/// How far a new drop-off's quote may start from the trip's pickup.
-const SAME_PICKUP_M: f64 = 200.0;
 
 impl Command for SaveQuote {
     type Output = Arc<Quote>;
@@ -46,7 +44,7 @@ impl Command for SaveQuote {
     }
 }
 
-fn usable_quote(books: &Books, id: &QuoteId, rider: &RiderId) -> Result<Arc<Quote>, Halt> {
+pub fn usable_quote(books: &Books, id: &QuoteId, rider: &RiderId) -> Result<Arc<Quote>, Halt> {
     match books.live().quotes.get(id) {
         Some(saved) if saved.quote.rider != *rider => Err(not_found("quote").into()),
         Some(saved) if saved.used => refuse(Code::QuoteUsed, "quote_id: it has been used"),
@@ -56,11 +54,11 @@ fn usable_quote(books: &Books, id: &QuoteId, rider: &RiderId) -> Result<Arc<Quot
     }
 }
 
-fn use_up(books: &mut Books, quote: &Arc<Quote>) {
+pub fn use_up(books: &mut Books, quote: &Arc<Quote>) {
     books.put(SavedQuote { id: quote.id.clone(), quote: Arc::clone(quote), used: true });
 }
 
-fn check_market(field: &str, market: &Name, wanted: &Name) -> Result<(), Halt> {
+pub fn check_market(field: &str, market: &Name, wanted: &Name) -> Result<(), Halt> {
     if market == wanted {
         return Ok(());
     }
@@ -203,7 +201,7 @@ impl Command for Cancel {
         let tariff = &trip.quote.tariff;
         if by == Party::Driver && !tariff.driver_cancel_ends_trip && trip.quit.len() < QUITS_MAX {
             check_move(&trip, Matching, by)?;
-            return Ok(rematch(books, &trip));
+            return Ok(rematch(books, &trip, self.reason.clone()));
         }
         check_move(&trip, Cancelled, by)?;
 
@@ -241,44 +239,12 @@ fn as_left(trip: &Trip) -> Arc<Trip> {
     })
 }
 
-fn rematch(books: &mut Books, trip: &Trip) -> Arc<Trip> {
-    let mut entry = Entry::new(trip);
+fn rematch(books: &mut Books, trip: &Trip, reason: Option<String>) -> Arc<Trip> {
+    let mut entry = Entry { reason, ..Entry::new(trip) };
     entry.free_driver(books);
     entry.trip = Trip { matching_since: books.now, offers_made: 0, ..driverless(trip) };
     entry.trip.quit.extend(trip.driver.clone());
     entry.post(books, EventKind::TripRematching, Party::Driver)
-}
-
-impl Command for ChangeDropoff {
-    type Output = Arc<Trip>;
-    const CLASS: Class = Class::Step;
-
-    fn decide(&self, books: &mut Books) -> Result<Arc<Trip>, Halt> {
-        let trip = find_own(books, &self.trip, &Actor::Rider(self.rider.clone()))?;
-        let old = &trip.quote;
-        if old.id == self.quote {
-            return Ok(trip);
-        }
-        if !trip.status.is_active() {
-            let detail = format!("the trip is {}, so its drop-off cannot change", trip.status);
-            return refuse(Code::IllegalTransition, detail);
-        }
-        check_market("quote_id", self.quote.market(), trip.id.market())?;
-        let new = usable_quote(books, &self.quote, &self.rider)?;
-        // It prices the whole ride, so it must be of the whole ride.
-        if new.pickup.distance_m(old.pickup) > SAME_PICKUP_M {
-            return refuse(Code::Invalid, "quote_id: it must start at the trip's pickup");
-        }
-        if new.product != old.product {
-            return refuse(Code::Invalid, format!("quote_id: it must be for {}", old.product));
-        }
-
-        use_up(books, &new);
-        let mut entry = Entry { amount: Some(new.amount), ..Entry::new(&trip) };
-        let (pickup, tags) = (old.pickup, old.tags.clone());
-        entry.trip.quote = Arc::new(Quote { pickup, tags, ..(*new).clone() });
-        Ok(entry.post(books, EventKind::DropoffChanged, Party::Rider))
-    }
 }
 
 impl Command for MarkWaiting {

@@ -45,6 +45,7 @@ on_every_back_end! {
     trips::a_driver_who_cancels_is_replaced_and_never_sees_by_whom,
     trips::fares_and_fees_follow_the_frozen_tariff,
     trips::a_new_dropoff_needs_a_quote_for_the_whole_ride,
+    trips::a_new_dropoff_during_the_ride_never_costs_less_than_the_way_driven,
     trips::lists_page_through_active_and_ended_trips_newest_first,
     trips::any_text_but_a_nul_is_kept_as_it_came,
     offers::two_hundred_riders_and_one_driver_give_one_accepted_trip,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use hexhail_protocol::{Code, Point, Span, fare::Multiplier, trip::*};
 
-use crate::rig::*;
+use crate::{rig::*, trails::drive};
 
 pub async fn a_ride_goes_from_quote_to_completion_with_an_event_for_each_step(rig: &Rig) {
     rig.name(Person::Rider(text("r")), "Rider").await.unwrap();
@@ -136,6 +136,11 @@ pub async fn a_driver_who_cancels_is_replaced_and_never_sees_by_whom(rig: &Rig) 
     rig.skip(PATIENCE.budget());
     let trip = rig.cancel(&trip, driver("d1")).await.unwrap();
     assert_eq!((trip.status, &trip.driver), (TripStatus::Matching, &None));
+    let left = rig.events().await.pop().unwrap();
+    assert_eq!(
+        (left.kind, left.reason.as_deref()),
+        (EventKind::TripRematching, Some("changed plans"))
+    );
     assert_eq!(
         rig.call(rig.offering(&trip, "d1").await).await.unwrap().unmet,
         Some(Unmet::Excluded)
@@ -187,7 +192,13 @@ pub async fn a_new_dropoff_needs_a_quote_for_the_whole_ride(rig: &Rig) {
     assert_eq!(code(change(Quote { pickup: far, ..rig.price("r") }).await), Code::Invalid);
     assert_eq!(code(change(Quote { product: text("xl"), ..rig.price("r") }).await), Code::Invalid);
     assert_eq!(code(change(rig.price("r@other")).await), Code::Invalid);
-    let quote = Quote { dropoff: far, amount: 4000, ..rig.price("r") };
+    let quote = Quote {
+        dropoff: far,
+        amount: 4000,
+        estimate_m: 20_000,
+        estimate_s: 2700,
+        ..rig.price("r")
+    };
     let changed = change(quote.clone()).await.unwrap();
     assert_eq!(*changed.quote, quote);
     assert_eq!(change(quote).await, Ok(changed));
@@ -197,6 +208,36 @@ pub async fn a_new_dropoff_needs_a_quote_for_the_whole_ride(rig: &Rig) {
     }
     assert_eq!(rig.reread(&trip).await.final_amount, Some(4000));
     assert_eq!(code(change(rig.price("r")).await), Code::IllegalTransition);
+}
+
+pub async fn a_new_dropoff_during_the_ride_never_costs_less_than_the_way_driven(rig: &Rig) {
+    // The ride is quoted at 1150 for 5 km and 600 s, which is 180 a km above the base of 250.
+    let north = |metres: f64| rig.price("r").pickup.travel(0.0, metres);
+    for (case, ride_s, fixes, lag_s, dropoff, quoted_m, least, most) in [
+        ("back to the pickup after 4 km", 300, 101, 0, north(0.0), 0, 1685, 1730),
+        ("stopping here", 300, 101, 0, north(4000.0), 4500, 1060, 1060),
+        ("further on", 300, 101, 0, north(9000.0), 10_000, 2050, 2050),
+        ("further on, unseen", 900, 0, 0, north(9000.0), 10_000, 2050, 2050),
+        ("no trail", 1, 0, 0, north(0.0), 0, 1150, 1150),
+        ("an old trail", 10, 2, 60, north(0.0), 0, 1150, 1150),
+        ("back from the end, unseen", 900, 0, 0, north(0.0), 0, 1895, 1905),
+    ] {
+        let trip = rig.pair(&*rig.request("r").await, "d").await;
+        for step in [Step::Arriving, Step::Start] {
+            rig.step(&trip, driver("d"), step).await.unwrap();
+        }
+        rig.skip(Span::from_secs(ride_s));
+        drive(rig, &trip, "d", fixes).await;
+        rig.skip(Span::from_secs(lag_s));
+        let (estimate_m, estimate_s) = (quoted_m, quoted_m * 12 / 100);
+        let quote =
+            rig.save(Quote { dropoff, estimate_m, estimate_s, ..rig.price("r") }).await.quote;
+        let change = ChangeDropoff { trip: trip.id.clone(), rider: text("r"), quote };
+        let shown = rig.call(change).await.unwrap().quote.amount;
+        assert!((least..=most).contains(&shown), "{case}: {shown}");
+        let ended = rig.step(&trip, driver("d"), Step::Complete).await.unwrap();
+        assert_eq!(ended.final_amount, Some(shown), "{case}");
+    }
 }
 
 /// Every page, of two trips each.
