@@ -27,9 +27,20 @@ pub enum CodecError {
     Malformed(String),
 }
 
+/// bincode's own writer for a vector is private, and the one through `io::Write` is not inlined.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl bincode::enc::write::Writer for Append<'_> {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), bincode::error::EncodeError> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 /// Appends `value` to `bytes`.
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(value, bytes, CONFIG)
+    bincode::serde::encode_into_writer(value, Append(bytes), CONFIG)
         .expect("our types encode, and a vector takes any length");
 }
 

@@ -14,6 +14,7 @@ pub mod link;
 pub mod marketplace;
 pub mod nearby;
 pub mod oversight;
+mod packed;
 pub mod payment;
 pub mod ping;
 pub mod problem;

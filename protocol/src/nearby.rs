@@ -70,7 +70,7 @@ pub struct Search {
 }
 
 /// One driver in a worker's answer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hit {
     pub id: DriverId,
     pub point: Point,

@@ -152,7 +152,7 @@ impl fmt::Display for Verdict {
 
 /// A compass heading in hundredths of a degree, or unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heading(u16);
+pub struct Heading(pub(crate) u16);
 
 impl Heading {
     pub const UNKNOWN: Self = Self(u16::MAX);
@@ -205,7 +205,7 @@ pub struct Vehicle {
 
 /// A ping on its way to the driver's owner. A refused one travels too: it may say `offline`, and
 /// ops can ask why it was refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub id: DriverId,
     pub fix: Result<Fix, Verdict>,

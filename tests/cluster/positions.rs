@@ -126,3 +126,20 @@ async fn a_driver_is_a_market_and_an_id_and_a_hole_is_outside() {
     let in_hole = ops.get(&format!("/v1/nearby?lat={}&lng={}", F.0, F.1)).await;
     assert_eq!(in_hole.refusal(), (422, "outside_service_area"));
 }
+
+#[tokio::test]
+async fn a_replayed_file_agrees_with_a_plain_scan() {
+    let cluster = start(Shape::default(), &[]).await;
+    let mut csv = String::from("id,time,lat,lng\n");
+    for (step, car) in (0..8).flat_map(|step| (0..25).map(move |car| (step, car))) {
+        let (lat, lng) = (P.0 + f64::from(step) * 1e-3, P.1 + f64::from(car) * 1e-3);
+        csv += &format!("car-{car},{},{lat},{lng}\n", 1_400_000_000 + step * 15);
+    }
+    let file = cluster.dir().join("fixes.csv");
+    std::fs::write(&file, csv).unwrap();
+    let report = cli_json(
+        &cluster,
+        &["bench", "replay", file.to_str().unwrap(), "--speed", "60", "--check"],
+    );
+    assert_eq!(report["ops"], 200, "{report}");
+}
