@@ -11,8 +11,10 @@ mod roles;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(cli::Cli::from_args()));
+    let cli = cli::Cli::from_args();
+    let serves = matches!(cli.command, cli::Command::Up(_) | cli::Command::Gateway(_));
+    let outcome = process::main_runtime(serves).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(cli));
         runtime.shutdown_background();
         outcome
     });

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    runtime::{Builder, Handle},
+    runtime::{Builder, Handle, Runtime},
     signal::unix::{Signal, SignalKind, signal},
     sync::oneshot,
 };
@@ -25,6 +25,14 @@ pub fn start_logging(log: &Log) -> Result<()> {
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     Ok(())
+}
+
+/// A gateway leaves one core to the workers and the kernel. On two cores, a second thread mostly
+/// moves its batches between caches.
+pub fn main_runtime(runs_gateway: bool) -> Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = (cores - usize::from(runs_gateway)).max(1);
+    Ok(Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
 }
 
 /// Each phone on TCP takes a file, and the usual soft limit is 1,024.

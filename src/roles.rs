@@ -84,7 +84,7 @@ pub fn start_worker(
     Ok(RunningWorker { worker, addr, _stations: [main, pulse] })
 }
 
-/// A gateway's side of the internal links. It runs on the process's main runtime, on every core.
+/// A gateway's side of the internal links. It runs on the process's main runtime.
 pub struct Uplink {
     pub router: Router,
     _host: QuicHost,

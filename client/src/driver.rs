@@ -1,6 +1,13 @@
 //! A driver's stream, which stays connected and pings when it should.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use hexhail_protocol::{
@@ -51,6 +58,8 @@ pub enum Event {
 pub struct DriverStream {
     fix: watch::Sender<Option<Ping>>,
     urgent: Arc<Notify>,
+    /// The car has stood, and has not reached driving speed since.
+    stood: AtomicBool,
     events: broadcast::Receiver<Event>,
     task: AbortHandle,
 }
@@ -65,7 +74,7 @@ impl Client {
         let pinger =
             Pinger { client, tokens, latest, urgent: Arc::clone(&urgent), tell, trip: None };
         let task = tokio::spawn(pinger.run(transport)).abort_handle();
-        DriverStream { fix, urgent, events, task }
+        DriverStream { fix, urgent, stood: AtomicBool::new(false), events, task }
     }
 }
 
@@ -74,7 +83,8 @@ impl DriverStream {
     /// phone whose GPS has stopped goes stale. A change of duty, or driving off, is sent at once.
     pub fn update(&self, mut ping: Ping) {
         ping.at.get_or_insert_with(Timestamp::now);
-        if self.fix.send_replace(Some(ping)).is_none_or(|before| changes_state(&before, &ping)) {
+        let before = self.fix.send_replace(Some(ping));
+        if drives_off(&self.stood, &ping) || before.is_none_or(|before| before.duty != ping.duty) {
             self.ping_now();
         }
     }
@@ -103,9 +113,10 @@ impl Drop for DriverStream {
     }
 }
 
-fn changes_state(before: &Ping, after: &Ping) -> bool {
-    let stood = before.speed_mps.is_some_and(|mps| (0.0..STANDING_MPS).contains(&mps));
-    before.duty != after.duty || stood && after.speed_mps.is_some_and(|mps| mps > DRIVING_MPS)
+fn drives_off(stood: &AtomicBool, ping: &Ping) -> bool {
+    let speed = ping.speed_mps.unwrap_or(f32::NAN);
+    stood.fetch_or((0.0..STANDING_MPS).contains(&speed), Relaxed);
+    speed > DRIVING_MPS && stood.swap(false, Relaxed)
 }
 
 /// What has become of a trip that was under way.
@@ -231,5 +242,18 @@ impl Pinger {
             if urgent { connection.send(&up).await? } else { connection.send_lossy(&up).await? }
         }
         Ok(Instant::now())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gentle_start_is_noticed_once() {
+        let stood = AtomicBool::new(false);
+        let noticed = [9.0, 0.0, 1.2, -1.0, 2.5, 4.0]
+            .map(|mps| drives_off(&stood, &Ping { speed_mps: Some(mps), ..Ping::default() }));
+        assert_eq!(noticed, [false, false, false, false, true, false]);
     }
 }

@@ -58,7 +58,7 @@ pub fn market<'a>(settings: &'a Settings, name: Option<&Name>) -> Result<&'a Mar
     let mut markets = settings.markets.iter();
     markets.find(|market| name.is_none_or(|name| market.name == *name)).ok_or_else(|| {
         let name = name.map_or("", Name::as_str);
-        Code::Invalid.because(format!("market: {name:?} is not a market of this cluster"))
+        Code::Invalid.because(format!("market: {name:?} is not one of the markets in the settings"))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Pings on their way to their owners, the same from every interface.
 
-use std::{cmp::Reverse, time::Instant};
+use std::time::Instant;
 
 use hexhail_protocol::{
     Code, DriverId, Problem, Timestamp,
@@ -31,10 +31,12 @@ pub fn driver_reports(
     arrived: Timestamp,
 ) -> Result<Reports, Problem> {
     let (market, vehicle) = driver.vehicle(edition)?;
-    pings.sort_by_key(|ping| Reverse(ping.age(arrived).unwrap_or_default()));
+    pings.sort_by_key(|ping| (ping.at.is_none(), ping.at));
+    // An entry may still carry the time of its first try, but all were sent now.
+    let sent_at = pings.iter().filter_map(|ping| ping.sent_at).max();
     let reports = pings.iter().enumerate().map(|(index, ping)| Report {
         id: driver.sub.clone().into(),
-        fix: ping.fix(arrived, &edition.settings.location),
+        fix: Ping { sent_at, ..*ping }.fix(arrived, &edition.settings.location),
         duty: ping.duty,
         vehicle,
         follows: index > 0,
@@ -141,6 +143,21 @@ mod tests {
         let sent = driver_reports(&caller(Role::Driver), &mut pings, &edition(), now()).unwrap();
         let order = sent.reports.iter().map(|r| (r.fix.unwrap().age.unwrap().ms(), r.follows));
         assert_eq!(order.collect::<Vec<_>>(), [(8000, false), (4000, true), (0, true)]);
+    }
+
+    #[test]
+    fn a_buffer_is_ordered_by_its_own_clock_however_wrong() {
+        let second = |n| Some(now() + Span::from_secs(n));
+        let ping = |lat, at, sent_at| Ping { lat, lng: 1.0, at, sent_at, ..Ping::default() };
+        let judged = |mut pings: [Ping; 2]| {
+            let sent = driver_reports(&caller(Role::Driver), &mut pings, &edition(), now());
+            let fixes = sent.unwrap().reports.into_iter().map(|report| report.fix.unwrap());
+            fixes.map(|fix| (fix.point.lat(), fix.age.map(Span::ms))).collect::<Vec<_>>()
+        };
+        let fast_clock = [ping(2.0, second(60), None), ping(1.0, second(56), None)];
+        assert_eq!(judged(fast_clock), [(1.0, None), (2.0, None)]);
+        let stamped_twice = [ping(1.0, second(1), second(1)), ping(2.0, second(5), second(6))];
+        assert_eq!(judged(stamped_twice), [(1.0, Some(5000)), (2.0, Some(1000))]);
     }
 
     #[test]

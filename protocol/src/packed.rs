@@ -1,6 +1,6 @@
 //! The two records that cross the links by the million, as one byte string each: fixed-width
-//! fields, little-endian, then the driver's id. Field by field, the codec took a quarter of the
-//! cluster's time.
+//! fields, little-endian, then the driver's id. That is one call into the codec instead of a
+//! dozen.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 

@@ -1,6 +1,6 @@
 //! `hexhail token`.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use hexhail_protocol::{
     Name, Span,
     auth::{IssuedToken, Role, TokenRequest},
@@ -34,6 +34,8 @@ pub struct Args {
 
 pub fn run(Args { role, sub, market, product, tags, ttl }: Args, context: &Context) -> Result<()> {
     let token =
-        context.issue(&TokenRequest { role, sub, market, product, tags, ttl: Some(ttl) })?;
+        context.issue(&TokenRequest { role, sub, market, product, tags, ttl: Some(ttl) }).context(
+            "cannot make this token with the keys in --dir and the settings in --config",
+        )?;
     if context.flags.json { output::json(&IssuedToken { token }) } else { output::line(token) }
 }

@@ -1,17 +1,19 @@
 //! `hexhail up`: every role in one process, over the same links as when they are apart.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     time::Duration,
 };
 
 use anyhow::{Context as _, Result};
 use hexhail_bench::demo;
+use hexhail_client::Client;
 use hexhail_gateway::Gateway;
 use hexhail_protocol::{
     Name, Timestamp,
     admin::{RingChange, RingRequest},
     auth::{Role, TokenRequest},
+    nearby::Nearby,
     ring::Ring,
 };
 use hexhail_ring::Router;
@@ -25,6 +27,7 @@ use crate::{
 };
 
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+const DEMO_WAIT_MAX: Duration = Duration::from_secs(5);
 const START_MAX: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -47,6 +50,10 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<()> {
     let mut signals = StopSignals::listen()?;
     check_texts(&context.config.settings)?;
+    // Before a ring forms, whose loss the next start would have to report.
+    let Public { http, quic, advertise } = args.public.clone();
+    TcpListener::bind(http).with_context(|| format!("cannot listen on --http {http}"))?;
+    UdpSocket::bind(quic).with_context(|| format!("cannot listen on --quic {quic}"))?;
     context.dir.init()?;
     let started = Timestamp::now();
     let store =
@@ -67,11 +74,13 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     }
 
     // Last, so that whoever finds it ready finds the whole ring.
-    let Public { http, quic, advertise } = args.public.clone();
     let gateway = uplink.start_gateway(context, http, quic, advertise).await?;
     let url = url_of(context, &gateway)?;
     if args.demo {
-        tokio::spawn(demo::run(context.client_of(&url)?));
+        let client = context.client_of(&url)?;
+        tokio::spawn(demo::run(client.clone()));
+        let query = Nearby::around(demo::centre(&context.config.settings)?);
+        let _ = tokio::time::timeout(DEMO_WAIT_MAX, first_cars(&client, query)).await;
     }
     print_welcome(context, &args, &url, &gateway)?;
     tokio::select! {
@@ -109,6 +118,13 @@ async fn settle(
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     Ok(())
+}
+
+/// So that the request which is printed lists cars, however soon it is tried.
+async fn first_cars(client: &Client, query: Nearby) {
+    while client.nearby(&query).await.is_ok_and(|answer| answer.drivers.is_empty()) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 fn url_of(context: &Context, gateway: &Gateway) -> Result<String> {

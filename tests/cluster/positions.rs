@@ -129,7 +129,7 @@ async fn a_driver_is_a_market_and_an_id_and_a_hole_is_outside() {
 
 #[tokio::test]
 async fn a_replayed_file_agrees_with_a_plain_scan() {
-    let cluster = start(Shape::default(), &[]).await;
+    let cluster = start(Shape::default(), &["location.pings_per_s=100"]).await;
     let mut csv = String::from("id,time,lat,lng\n");
     for (step, car) in (0..8).flat_map(|step| (0..25).map(move |car| (step, car))) {
         let (lat, lng) = (P.0 + f64::from(step) * 1e-3, P.1 + f64::from(car) * 1e-3);
@@ -141,5 +141,5 @@ async fn a_replayed_file_agrees_with_a_plain_scan() {
         &cluster,
         &["bench", "replay", file.to_str().unwrap(), "--speed", "60", "--check"],
     );
-    assert_eq!(report["ops"], 200, "{report}");
+    assert_eq!(report["applied"], 200, "{report}");
 }

@@ -64,6 +64,11 @@ pub async fn run(ops: &Client, args: &Args) -> Result<Report> {
     }
     let settings = ops.config().await?.settings;
     let (dues, stale_after) = (recording.schedule(args.speed, &settings)?, stale_after(&settings));
+    let minutes = dues.last().map_or(0.0, |last| last.secs() / 60.0);
+    if minutes > 2.0 {
+        let faster = (args.speed * minutes).ceil();
+        eprintln!("This will take {minutes:.0} minutes; with --speed {faster} it takes about one.");
+    }
     let feed = caller(ops, Role::Fleet, "replay").await?.feed();
     outwait_leftovers(&feed, &recording, stale_after).await?;
 

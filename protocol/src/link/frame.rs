@@ -18,9 +18,10 @@ pub enum FrameError {
     Write(#[from] quinn::WriteError),
 }
 
-pub async fn write(stream: &mut SendStream, frame: Vec<u8>) -> Result<(), FrameError> {
+pub async fn write(stream: &mut SendStream, frame: impl Into<Bytes>) -> Result<(), FrameError> {
+    let frame = frame.into();
     let length = Bytes::copy_from_slice(&(frame.len() as u32).to_le_bytes());
-    Ok(stream.write_all_chunks(&mut [length, frame.into()]).await?)
+    Ok(stream.write_all_chunks(&mut [length, frame]).await?)
 }
 
 pub async fn read(stream: &mut RecvStream, bytes_max: usize) -> Result<Vec<u8>, FrameError> {
@@ -43,7 +44,7 @@ pub async fn read(stream: &mut RecvStream, bytes_max: usize) -> Result<Vec<u8>, 
 }
 
 /// Sends the only frame of a stream.
-pub async fn write_last(mut stream: SendStream, frame: Vec<u8>) -> Result<(), FrameError> {
+pub async fn write_last(mut stream: SendStream, frame: impl Into<Bytes>) -> Result<(), FrameError> {
     write(&mut stream, frame).await?;
     stream.finish().map_err(|closed| quinn::WriteError::from(closed).into())
 }

@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use quinn::{
-    Connection, Endpoint, EndpointConfig, TransportConfig,
+    Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use tokio::runtime::Handle;
@@ -79,7 +80,9 @@ impl QuicHost {
         client.transport_config(transport);
 
         let socket = bind_udp(listen)?;
-        let config = endpoint_config(keys.key.as_bytes(), socket.local_addr()?);
+        let mut config = endpoint_config(keys.key.as_bytes(), socket.local_addr()?);
+        // After a restart every peer needs its reset at once, and the default allows 50 a second.
+        config.min_reset_interval(Duration::ZERO);
         let runtime = Arc::new(quinn::TokioRuntime);
         let mut endpoint = Endpoint::new(config, None, socket, runtime)?;
         endpoint.set_default_client_config(client);
@@ -153,6 +156,12 @@ impl Shared {
     }
 }
 
+async fn exchange_on(connection: &Connection, request: Bytes) -> Result<Vec<u8>, LinkError> {
+    let (send, receive) = connection.open_bi().await.map_err(LinkError::broken)?;
+    frame::write_last(send, request).await.map_err(LinkError::broken)?;
+    frame::read_last(receive, FRAME_BYTES_MAX).await.map_err(LinkError::broken)
+}
+
 fn open(connection: &Option<Connection>) -> Option<&Connection> {
     connection.as_ref().filter(|connection| connection.close_reason().is_none())
 }
@@ -168,10 +177,13 @@ impl Host for Shared {
 
     fn exchange<'a>(&'a self, to: &'a Addr, request: Vec<u8>) -> Exchange<'a> {
         Box::pin(async move {
-            let connection = self.connection(to).await?;
-            let (send, receive) = connection.open_bi().await.map_err(LinkError::broken)?;
-            frame::write_last(send, request).await.map_err(LinkError::broken)?;
-            frame::read_last(receive, FRAME_BYTES_MAX).await.map_err(LinkError::broken)
+            let (connection, request) = (self.connection(to).await?, Bytes::from(request));
+            let reply = exchange_on(&connection, request.clone()).await;
+            // A reset comes from a new process on that address, which has not seen the request.
+            if reply.is_err() && connection.close_reason() == Some(ConnectionError::Reset) {
+                return exchange_on(&self.connection(to).await?, request).await;
+            }
+            reply
         })
     }
 
@@ -222,8 +234,10 @@ mod tests {
         type Reply = u32;
     }
 
-    fn host(keys: &NodeKeys) -> (QuicHost, Addr) {
-        let host = QuicHost::bind("127.0.0.1:0".parse().unwrap(), keys).unwrap();
+    const ANY_PORT: &str = "127.0.0.1:0";
+
+    fn host(keys: &NodeKeys, listen: &str) -> (QuicHost, Addr) {
+        let host = QuicHost::bind(listen.parse().unwrap(), keys).unwrap();
         let mut handlers = Handlers::default();
         handlers.on(&Arc::new(()), |_, Double(n)| async move { n * 2 });
         host.node().serve(handlers);
@@ -232,14 +246,33 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn the_first_call_to_a_restarted_node_is_answered() {
+        let keys = NodeKeys::generate().unwrap().0;
+        let (caller, patience) = (host(&keys, ANY_PORT).0, Duration::from_secs(10));
+        let mut listen = ANY_PORT.to_owned();
+        for _ in 0..3 {
+            // A runtime that is dropped sends no goodbye, like a process that is killed.
+            let life = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
+            let (server, addr) = {
+                let _there = life.enter();
+                host(&keys, &listen)
+            };
+            let reply = caller.node().call(&addr, &Double(21), patience).await;
+            tokio::task::spawn_blocking(move || drop((life, server))).await.unwrap();
+            assert_eq!(reply, Ok(42));
+            listen = addr.to_string();
+        }
+    }
+
+    #[tokio::test]
     async fn only_a_node_with_the_clusters_certificate_is_answered() {
         let (ours, theirs) = (NodeKeys::generate().unwrap().0, NodeKeys::generate().unwrap().0);
-        let (_server, addr) = host(&ours);
+        let (_server, addr) = host(&ours, ANY_PORT);
         let patience = Duration::from_secs(10);
-        assert_eq!(host(&ours).0.node().call(&addr, &Double(21), patience).await, Ok(42));
+        assert_eq!(host(&ours, ANY_PORT).0.node().call(&addr, &Double(21), patience).await, Ok(42));
 
         // The CA's certificate is public, so trusting it must not be enough.
-        let (stranger, _) = host(&NodeKeys { ca: ours.ca.clone(), ..theirs });
+        let (stranger, _) = host(&NodeKeys { ca: ours.ca.clone(), ..theirs }, ANY_PORT);
         let refusal = stranger.node().call(&addr, &Double(21), patience).await;
         assert!(matches!(refusal, Err(LinkError::Broken(_))), "{refusal:?}");
     }
