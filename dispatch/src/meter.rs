@@ -10,6 +10,29 @@ const STEP_MIN_M: f64 = 30.0;
 const DETOUR_MAX: f64 = 0.6;
 /// A longer silence is a gap, across which any position would seem to be in reach.
 const GAP: Span = Span::from_secs(15);
+/// The most fixes in a row that are tested for having strayed together.
+const STRAYS_MAX: usize = 10;
+
+/// Strays show as a way out and straight back, by legs far longer than any between them.
+fn without_strays(fixes: &[TrailFix]) -> Vec<TrailFix> {
+    let apart = |a: usize, b: usize| fixes[a].point.distance_m(fixes[b].point);
+    let legs: Vec<_> = (1..fixes.len()).map(|to| apart(to - 1, to)).collect();
+    let mut strayed = vec![false; fixes.len()];
+    for (before, &out) in legs.iter().enumerate() {
+        let (mut between, mut longest) = (0.0, 0.0_f64);
+        for (last, &back) in legs.iter().enumerate().skip(before + 1).take(STRAYS_MAX) {
+            let shorter = out.min(back);
+            if shorter >= 2.0 * longest
+                && out + between + back - apart(before, last + 1)
+                    > STEP_MIN_M.max(DETOUR_MAX * shorter)
+            {
+                strayed[before + 1..=last].fill(true);
+            }
+            (between, longest) = (between + back, longest.max(back));
+        }
+    }
+    fixes.iter().zip(strayed).filter(|(_, strayed)| !strayed).map(|(fix, _)| *fix).collect()
+}
 
 /// `fixes` are oldest first. A gap counts as a straight line, which no road is shorter than.
 pub fn distance_m(fixes: &[TrailFix]) -> u32 {
@@ -19,18 +42,11 @@ pub fn distance_m(fixes: &[TrailFix]) -> u32 {
     };
     let is_gap = |a: &TrailFix, b: &TrailFix| b.at.since(a.at) > GAP;
 
-    // One stray fix shows as a way out and straight back.
-    let mut kept: Vec<TrailFix> = Vec::with_capacity(fixes.len());
-    for fix in fixes {
-        if let [.., before, stray] = &kept[..]
-            && let (out, back) = (apart(before, stray), apart(stray, fix))
-            && out + back - apart(before, fix) > STEP_MIN_M.max(DETOUR_MAX * out.min(back))
-        {
-            kept.pop();
-        }
-        kept.push(*fix);
+    let mut kept = without_strays(fixes);
+    // Nothing bears out a first or last fix beside a gap.
+    if matches!(&kept[..], [a, b, ..] if is_gap(a, b)) {
+        kept.remove(0);
     }
-    // Nothing bears out a last fix that follows a gap.
     if matches!(&kept[..], [.., a, b] if is_gap(a, b)) {
         kept.pop();
     }
@@ -86,6 +102,42 @@ mod tests {
                 assert!(metered(off) <= 3000, "{far} m off at {wrong:?}, after {lost:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_short_run_of_strays_adds_nothing_with_or_without_gaps_around_it() {
+        for (far, gap) in [(80.0, 0), (800.0, 0), (800.0, 9)] {
+            for count in 2..=STRAYS_MAX as i64 {
+                let (wrong, unsure) = (50..50 + count, 50 - gap..50 + count + gap);
+                let off = |n| {
+                    if wrong.contains(&n) {
+                        Some(far)
+                    } else {
+                        (!unsure.contains(&n)).then_some(0.0)
+                    }
+                };
+                let got = metered(off);
+                assert!((2970..=3000).contains(&got), "{got} m with {count} fixes {far} m off");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stray_first_or_last_fix_beside_a_gap_adds_nothing() {
+        for (wrong, lost) in [(0, 1..10), (150, 141..150)] {
+            let off = |n| (!lost.contains(&n)).then_some(if n == wrong { 190.0 } else { 0.0 });
+            assert!((2770..=2800).contains(&metered(off)), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn a_ride_there_and_back_is_charged_both_ways() {
+        let start = Point::new(52.52, 13.405).unwrap();
+        let fix = |n: i64| TrailFix {
+            at: Timestamp::from_ms(2000 * n),
+            point: start.travel(0.0, 40.0 * n.min(100 - n) as f64),
+        };
+        assert!((3900..=4000).contains(&distance_m(&(0..=100).map(fix).collect::<Vec<_>>())));
     }
 
     #[test]
