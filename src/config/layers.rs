@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hexhail_protocol::settings::Settings;
 use toml::{Table, Value};
 
@@ -16,7 +16,8 @@ pub(super) struct Layers {
 
 impl Layers {
     pub fn read(&mut self, file: &Path) -> Result<()> {
-        self.table = std::fs::read_to_string(file)?.parse()?;
+        let text = std::fs::read_to_string(file)?;
+        self.table = text.parse().map_err(|error| syntax_error(&text, &error))?;
         resolve_files(&mut self.table, file.parent().unwrap_or(Path::new("")))
     }
 
@@ -37,6 +38,16 @@ impl Layers {
         descend(&mut self.table, &path)?.extend(entry);
         Ok(())
     }
+}
+
+/// The parser's own report quotes the line, which may hold a secret.
+fn syntax_error(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+        return anyhow!("{}", error.message());
+    };
+    let line = before.matches('\n').count() + 1;
+    let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+    anyhow!("line {line}, column {column}: {}", error.message())
 }
 
 fn descend<'a>(table: &'a mut Table, path: &[&str]) -> Result<&'a mut Table> {

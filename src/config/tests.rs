@@ -41,6 +41,16 @@ fn an_unknown_key_suggests_the_nearest() {
 }
 
 #[test]
+fn a_syntax_error_gives_its_place_and_never_quotes_the_line() {
+    let unquoted = refusal("[payments]\nsecret_key = sk_test_LEAK", &[]);
+    assert!(unquoted.contains("line 2, column 14: ") && unquoted.contains("quoted"), "{unquoted}");
+    for value in ["sk_test_LEAK", "\"sk_test_LEAK", "'a' sk_test_LEAK", "1LEAK", "[sk_test_LEAK"] {
+        let said = refusal(&format!("[payments]\nsecret_key = {value}"), &[]);
+        assert!(said.contains("line 2") && !said.contains("LEAK"), "{said}");
+    }
+}
+
+#[test]
 fn a_bad_value_names_its_key() {
     assert!(refusal("", &["location.stale_after=30"]).starts_with("location.stale_after: "));
     assert_eq!(
