@@ -13,8 +13,12 @@ async fn a_trail_has_only_on_trip_fixes_and_reading_it_needs_a_reason_and_is_log
     let ride = city.accepted(None).await;
     ride.steps(&["arriving", "start"]).await;
     let ago = |secs: i64| json!({"at": Timestamp::from_ms(Timestamp::now().ms() - secs * 1000)});
+    let on_trip = ago(0);
+    tokio::time::sleep(std::time::Duration::from_millis(2)).await;
     assert_eq!(ride.driver.ping(Q, json!({})).await, "applied");
-    assert_eq!(ride.driver.ping((52.5205, Q.1), ago(20)).await, "out_of_order");
+    assert_eq!(ride.driver.ping((52.5205, Q.1), on_trip).await, "out_of_order");
+    // From before the accept.
+    assert_eq!(ride.driver.ping((52.5207, Q.1), ago(300)).await, "out_of_order");
     assert_eq!(ride.driver.ping(F, json!({})).await, "teleport");
     ride.steps(&["complete"]).await;
     tokio::time::sleep(std::time::Duration::from_millis(2)).await;

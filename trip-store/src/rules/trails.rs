@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hexhail_dispatch::meter;
-use hexhail_protocol::{Span, trail::*, trip::*};
+use hexhail_protocol::{Span, Timestamp, trail::*, trip::*};
 
 use super::{Class, Command, entry::bare_event, trips};
 use crate::{
@@ -77,19 +77,20 @@ impl Command for AppendTrails {
             trip.and(trail)?;
         }
         for Stretch { trip, driver, crumbs } in &self.stretches {
-            let theirs =
-                books.get::<Trip>(trip)?.is_some_and(|t| t.driver.as_ref() == Some(driver));
-            if let Some(trail) = books.get::<Trail>(trip)?.filter(|_| theirs) {
-                append(books, Trail::clone(&trail), crumbs);
+            let theirs = books.get::<Trip>(trip)?.filter(|t| t.driver.as_ref() == Some(driver));
+            let accepted_at = theirs.and_then(|trip| trip.accepted_at);
+            if let Some((trail, accepted_at)) = books.get::<Trail>(trip)?.zip(accepted_at) {
+                append(books, Trail::clone(&trail), accepted_at, crumbs);
             }
         }
         Ok(())
     }
 }
 
-fn append(books: &mut Books, mut trail: Trail, crumbs: &[Crumb]) {
-    // The driver's owner hears of the trip's end a moment late.
-    for crumb in crumbs.iter().filter(|crumb| trail.ended_at.is_none_or(|end| crumb.at() <= end)) {
+fn append(books: &mut Books, mut trail: Trail, accepted_at: Timestamp, crumbs: &[Crumb]) {
+    // A phone may send what it kept from before, and its owner hears of the end a moment late.
+    let on_trip = |at| accepted_at <= at && trail.ended_at.is_none_or(|end| at <= end);
+    for crumb in crumbs.iter().filter(|crumb| on_trip(crumb.at())) {
         if crumb.at() > trail.heard_at {
             (trail.heard_at, trail.silent) = (crumb.at().min(books.now), false);
         }

@@ -75,6 +75,7 @@ async fn fill(rig: &Rig) {
         for step in &steps[..taken] {
             rig.step(&trip, driver(&id), *step).await.unwrap();
         }
+        rig.skip(Span::from_secs(30 * taken as u64));
         trails::drive(rig, &trip, &id, 15 * taken as u32).await;
     }
 
