@@ -66,11 +66,16 @@ fn nothing_is_kept_of_a_free_driver_or_a_subscriber_who_has_left() {
 }
 
 #[test]
-fn listeners_who_never_read_hold_a_bounded_backlog_and_still_get_the_end() {
+fn listeners_who_never_read_hold_a_bounded_backlog_still_get_the_end_and_cost_a_reader_nothing() {
     let (board, (inbox, notices)) = (Arc::new(Board::default()), mpsc::channel(1));
     let session = board.attend(key("a"), inbox);
     let mut subscription = board.subscribe(id("trip", 1).parse().unwrap());
-    (1..1000).for_each(|v| board.apply(logged(trip(TripStatus::InProgress, v, Some("a")))));
+    let mut reader = board.subscribe(id("trip", 1).parse().unwrap());
+    for version in 1..1000 {
+        board.apply(logged(trip(TripStatus::InProgress, version, Some("a"))));
+        assert_eq!(reader.next().now_or_never().flatten().map(|it| it.version), Some(version));
+        assert!(board.subscribers.iter().all(|queue| queue.len() <= STATES_MAX));
+    }
     board.apply(logged(trip(TripStatus::Completed, 1000, Some("a"))));
     let states: Vec<_> = std::iter::from_fn(|| subscription.next().now_or_never()?).collect();
     assert_eq!((states.len(), states[STATES_MAX - 1].version), (STATES_MAX, 1000));
