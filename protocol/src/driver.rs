@@ -27,7 +27,7 @@ pub struct DriverStatus {
     pub last_refusal: Option<RefusalStatus>,
     /// The offer or trip that keeps the driver out of nearby.
     pub claim: Option<ClaimState>,
-    /// Trips that have ended with this driver.
+    /// Trips that this driver has ended or left.
     pub trips: u64,
 }
 

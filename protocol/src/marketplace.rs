@@ -155,7 +155,7 @@ pub struct ReadClaim {
 /// What a driver's owner knows of their trips.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct DriverClaim {
-    /// Trips that have ended with this driver.
+    /// Trips that this driver has ended or left.
     pub trips: u64,
     /// `None` while they are free.
     pub claim: Option<ClaimState>,

@@ -78,7 +78,7 @@ pub struct Hit {
     pub product: ProductCode,
     pub distance_mm: u32,
     pub age_ms: u32,
-    /// Trips that have ended with this driver. The id that riders see changes with it.
+    /// Trips that this driver has ended or left. The id that riders see changes with it.
     pub trips: u32,
 }
 

@@ -104,6 +104,7 @@ pub struct Payment {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Intent {
     pub id: String,
+    // What it may take. At 0 it is only to be released.
     pub amount: u64,
     pub authorized: bool,
 }

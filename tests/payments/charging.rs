@@ -112,6 +112,76 @@ async fn what_cannot_be_collected_waits_for_ops_and_leaves_the_trip_completed() 
 }
 
 #[tokio::test]
+async fn an_unusable_card_is_declined_and_another_card_replaces_an_unauthorized_intent() {
+    let stripe = Stripe::start().await;
+    let mut city = City::start(&stripe.settings(&["payments.tries=2"])).await;
+    for method in ["pm_foreign", "pm_detached"] {
+        let ride = city.accepted(Some(method)).await;
+        assert_eq!(city.until_payment(&ride.id, "declined").await["status"], "cancelled");
+    }
+
+    let ride = city.accepted(Some("pm_odd")).await;
+    city.until_payment(&ride.id, "failed").await;
+    let retry = format!("/v1/admin/payments/{}/retry", ride.id);
+    city.ops.post(&retry, json!({"payment_method": "pm_other"})).await.expect(200);
+    city.until_payment(&ride.id, "authorized").await;
+    let total = fare(&ride.steps(&RIDE).await);
+    city.until_payment(&ride.id, "captured").await;
+    assert_eq!(stripe.taken(&ride.id), (vec![total], false));
+    let intents = stripe.books.lock().intents.split_off(1);
+    let intents: Vec<_> = intents.iter().map(|it| (&*it.method, it.status)).collect();
+    assert_eq!(intents, [("pm_odd", "canceled"), ("pm_other", "succeeded")]);
+}
+
+#[tokio::test]
+async fn a_write_off_finds_a_lost_capture_or_frees_the_hold() {
+    let stripe = Stripe::start().await;
+    let mut city = City::start(&stripe.settings(&["payments.tries=2"])).await;
+    for (captured, status) in [(true, "captured"), (false, "written_off")] {
+        stripe.books.lock().down_after_capture = captured;
+        stripe.books.lock().fault_on = (!captured).then_some(("capture", Fault::Refuse));
+        let ride = city.accepted(Some("pm_good")).await;
+        let total = fare(&ride.steps(&RIDE).await);
+        city.until_payment(&ride.id, "failed").await;
+        stripe.books.lock().down_after_capture = false;
+        let path = format!("/v1/admin/payments/{}", ride.id);
+        city.ops.post(&format!("{path}/write-off"), json!({})).await.expect(200);
+        assert_eq!(city.until(&path, "/intent", Value::Null).await["status"], status);
+        let taken = Vec::from_iter(captured.then_some(total));
+        let receipt = ride.rider.get(&format!("/v1/trips/{}/receipt", ride.id)).await.expect(200);
+        assert_eq!(receipt["paid"], taken.iter().sum::<u64>());
+        assert_eq!(stripe.taken(&ride.id), (taken, false));
+    }
+}
+
+#[tokio::test]
+async fn a_status_that_a_trips_end_gives_its_payment_is_an_event() {
+    let stripe = Stripe::start().await;
+    let mut city = City::start(&stripe.settings(&["payments.tries=2"])).await;
+    stripe.books.lock().fault_on = Some(("payment_intents", Fault::Refuse));
+    let ride = city.accepted(Some("pm_good")).await;
+    city.until_payment(&ride.id, "failed").await;
+    city.ops.post(&format!("/v1/trips/{}/cancel", ride.id), json!({})).await.expect(200);
+    let log = city.ops.get("/v1/admin/events").await.expect(200);
+    let kinds: Vec<_> = log["events"].as_array().unwrap().iter().map(|it| &it["type"]).collect();
+    assert_eq!(kinds[kinds.len() - 3..], ["payment_failed", "trip_cancelled", "payment_released"]);
+    cli_json(&city.cluster, &["store", "check"]);
+}
+
+#[tokio::test]
+async fn a_car_has_another_alias_once_its_driver_has_left_a_trip() {
+    let mut city = City::start(&[]).await;
+    let (_car, rider) = (city.driver("car").await, city.ops.as_role("rider", "ann").await);
+    let shown = async || rider.nearby_ids(P, "").await.pop();
+    let before = city.cluster.until("the car", shown).await.unwrap();
+    let ride = city.accepted(None).await;
+    ride.driver.post(&format!("/v1/trips/{}/cancel", ride.id), json!({})).await.expect(200);
+    let changed = async || shown().await.filter(|alias| *alias != before);
+    city.cluster.until("another alias", changed).await.unwrap();
+    cli_json(&city.cluster, &["store", "check"]);
+}
+
+#[tokio::test]
 async fn forty_requests_at_one_lot_with_bad_cards_and_a_failing_vendor_leave_no_driver_stuck() {
     let stripe = Stripe::start().await;
     let settings = ["payments.timeout=500ms", "payments.tries=1000", "payments.retry_after=1ms"];

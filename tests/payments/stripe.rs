@@ -41,6 +41,8 @@ pub struct Books {
     pub intents: Vec<Intent>,
     /// Strikes every request whose path ends so.
     pub fault_on: Option<(&'static str, Fault)>,
+    /// Strikes every request once money has been taken.
+    pub down_after_capture: bool,
     /// Strikes one request in four.
     pub chaos: Option<ChaCha8Rng>,
     pub struck: usize,
@@ -85,6 +87,14 @@ fn refusal(status: u16, code: &str) -> Answer {
     (status.try_into().unwrap(), Json(error))
 }
 
+/// Stripe gives no code for a card that can no longer be used.
+fn unusable(field: &str, text: &str) -> Answer {
+    (
+        StatusCode::BAD_REQUEST,
+        Json(json!({"error": {"type": "invalid_request_error", field: text}})),
+    )
+}
+
 async fn answer(
     books: State<Arc<Mutex<Books>>>,
     uri: Uri,
@@ -104,7 +114,9 @@ async fn answer(
         books.struck += usize::from(fault.is_some());
         let times = fault.map_or(1, |fault| [0, 0, 1, 1, 2][fault as usize]);
         let done = (0..times).map(|_| books.carry_out(uri.path(), &form, &headers)).last();
+        let down = books.down_after_capture && books.intents.iter().any(|it| it.received > 0);
         match fault {
+            _ if down => Some(refusal(500, "api_error")),
             Some(Refuse | DoAndRefuse) => Some(refusal(500, "api_error")),
             Some(Ignore | DoAndHang) => None,
             Some(DoTwice) | None => done,
@@ -125,6 +137,9 @@ impl Books {
     ) -> Answer {
         let (place, verb) = match path.split('/').skip(2).collect::<Vec<_>>()[..] {
             ["payment_methods", _] => return (StatusCode::OK, Json(json!({"customer": "cus_1"}))),
+            ["payment_intents"] if form["payment_method"] == "pm_foreign" => {
+                return unusable("param", "payment_method");
+            }
             ["payment_intents"] => {
                 assert_eq!((&*form["capture_method"], &*form["customer"]), ("manual", "cus_1"));
                 self.intents.push(Intent {
@@ -151,6 +166,10 @@ impl Books {
                 intent.status = "requires_payment_method";
                 return refusal(402, "card_declined");
             }
+            (Some("confirm"), _) if intent.method == "pm_detached" => {
+                return unusable("message", "This PaymentMethod was detached.");
+            }
+            (Some("confirm"), _) if intent.method == "pm_odd" => return refusal(400, "odd"),
             (Some("confirm"), "requires_confirmation") => "requires_capture",
             (Some("capture"), "requires_capture") => {
                 intent.received = form["amount_to_capture"].parse().unwrap();

@@ -170,7 +170,7 @@ pub struct DriverRecord {
     pub market: Name,
     pub id: DriverId,
     pub version: u64,
-    /// Trips that have ended with this driver.
+    /// Trips that this driver has ended or left.
     pub trips: u64,
     pub busy: Option<Busy>,
     /// When they last stopped being on a trip.

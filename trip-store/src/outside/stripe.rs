@@ -21,6 +21,8 @@ const API_VERSION: &str = "2024-06-20";
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 /// Marks our intents and refunds with the payment's id.
 const MARK: &str = "hexhail_payment";
+const CANCELLABLE: [&str; 4] =
+    ["requires_payment_method", "requires_confirmation", "requires_action", "requires_capture"];
 
 pub struct Stripe {
     http: reqwest::Client,
@@ -61,17 +63,27 @@ struct Refusal {
     error: Complaint,
 }
 
-/// Only the codes are read, since a message may quote the key.
+/// Only a code is passed on, since a message may quote the key.
 #[derive(Default, Deserialize)]
 struct Complaint {
     decline_code: Option<String>,
     code: Option<String>,
     #[serde(rename = "type")]
     kind: Option<String>,
+    param: Option<String>,
+    message: Option<String>,
 }
 
 impl Complaint {
     fn code(self) -> String {
+        // A card that was detached, or used once without being saved, has no code of its own.
+        let named =
+            self.code.is_none() && self.message.is_some_and(|m| m.contains("PaymentMethod"));
+        if self.kind.as_deref() == Some("invalid_request_error")
+            && (named || self.param.as_deref() == Some("payment_method"))
+        {
+            return "payment_method_unusable".into();
+        }
         let code = self.decline_code.or(self.code).or(self.kind).unwrap_or_default();
         code.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64).collect()
     }
@@ -91,6 +103,12 @@ impl From<Fault> for Outcome {
             Fault::Unanswered(cause) => Self::Unknown(cause),
         }
     }
+}
+
+/// Whether a refusal to make or confirm an intent is the card's doing.
+fn is_decline(status: StatusCode, code: &str) -> bool {
+    status == StatusCode::PAYMENT_REQUIRED
+        || status == StatusCode::BAD_REQUEST && code.starts_with("payment_method")
 }
 
 fn form<const N: usize>(fields: [(&str, &dyn ToString); N]) -> Form {
@@ -175,11 +193,7 @@ impl Stripe {
             Ok(PaymentIntent { id, .. }) => {
                 Ok(Outcome::Opened(Intent { id, amount, authorized: false }))
             }
-            Err(Fault::Refused(StatusCode::PAYMENT_REQUIRED, code)) => Ok(Outcome::Declined(code)),
-            // A card that was used once without being saved, for one.
-            Err(Fault::Refused(StatusCode::BAD_REQUEST, code))
-                if code.starts_with("payment_method") =>
-            {
+            Err(Fault::Refused(status, code)) if is_decline(status, &code) => {
                 Ok(Outcome::Declined(code))
             }
             Err(fault) => Err(fault),
@@ -200,7 +214,9 @@ impl Stripe {
         if from.contains(&now.status.as_str()) {
             let key = format!("{}:{verb}:{}", payment.id, payment.round);
             now = match self.post(&["payment_intents", &intent.id, verb], key, fields).await {
-                Err(Fault::Refused(StatusCode::PAYMENT_REQUIRED, code)) if verb == "confirm" => {
+                Err(Fault::Refused(status, code))
+                    if verb == "confirm" && is_decline(status, &code) =>
+                {
                     return Ok(Outcome::Declined(code));
                 }
                 answer => answer?,
@@ -269,12 +285,7 @@ impl Vendor for Stripe {
                     let fields = form([("amount_to_capture", &amount)]);
                     (intent, ("capture", &["requires_capture"]), fields, Some(amount))
                 }
-                Order::Release(intent) => (
-                    intent,
-                    ("cancel", &["requires_confirmation", "requires_capture"]),
-                    form([]),
-                    None,
-                ),
+                Order::Release(intent) => (intent, ("cancel", &CANCELLABLE), form([]), None),
             };
             let taking = taking.unwrap_or(intent.amount);
             self.advance(payment, &intent, step, fields, taking).await.unwrap_or_else(Into::into)

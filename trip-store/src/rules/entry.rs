@@ -38,7 +38,8 @@ impl Entry {
     pub fn free_driver(&mut self, books: &Books) {
         self.driver = self.trip.driver.as_ref().map(|id| {
             let old = driver(books, self.trip.id.market(), id);
-            let trips = old.trips + u64::from(!self.trip.status.is_active());
+            // A trip that they leave counts too, since its rider must lose the car's alias.
+            let trips = old.trips + 1;
             DriverRecord { busy: None, trips, idle_since: Some(books.now), ..(*old).clone() }
         });
     }
@@ -53,7 +54,7 @@ impl Entry {
         if !trip.status.is_active() {
             (trip.ended_at, trip.eta_s) = (Some(books.now), None);
         }
-        payments::follow(books, &mut trip);
+        let payment = payments::follow(books, &mut trip);
         trails::follow(books, &trip, kind);
         let cancellation = trip.cancellation.as_ref().filter(|_| kind == EventKind::TripCancelled);
         let event = Event {
@@ -71,6 +72,9 @@ impl Entry {
         let offer = offer.map(|offer| books.put(offer));
         let driver = driver.map(|old| books.put(DriverRecord { version: old.version + 1, ..old }));
         books.log(event, Change { event: None, trip: Some(Arc::clone(&trip)), offer, driver });
+        if let Some(payment) = payment {
+            payments::announce(books, Arc::clone(&trip), &payment);
+        }
         trip
     }
 }

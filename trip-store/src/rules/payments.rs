@@ -73,30 +73,42 @@ pub fn owe(books: &mut Books, payment: &Payment, owed: u64) -> Arc<Payment> {
     schedule(books, payment, books.now)
 }
 
-/// Keeps a trip's payment in step with a change to it that is about to be written.
-pub fn follow(books: &mut Books, trip: &mut Trip) {
+/// Keeps a trip's payment in step with a change to it that is about to be written. Gives the
+/// payment if its status changed, to [`announce`] once the trip's own event is logged.
+pub fn follow(books: &mut Books, trip: &mut Trip) -> Option<Arc<Payment>> {
     use PaymentStatus::{Authorized, Failed, Pending};
     let open_still = matches!(trip.payment_status, Pending | Authorized | Failed);
-    let Some(method) = trip.payment_method.as_ref().filter(|_| open_still) else { return };
+    let method = trip.payment_method.as_ref().filter(|_| open_still)?;
     let (id, Quote { tariff, amount, .. }) = (PaymentId::from(&trip.id), &*trip.quote);
     let fee = trip.cancellation.as_ref().map(|cancellation| cancellation.fee);
-    trip.payment_status = match (books.live().payments.get(&id).cloned(), trip.status.is_active()) {
+    let payment = match (books.live().payments.get(&id).cloned(), trip.status.is_active()) {
         (None, true) if trip.driver.is_some() => {
             let (market, currency) = (trip.id.market(), &tariff.currency);
             let payer = Payer { market, rider: &trip.rider, method, currency };
-            open(books, id, payer, fare::cap(tariff, *amount)).status
+            Some(open(books, id, payer, fare::cap(tariff, *amount)))
         }
-        (_, true) => return,
+        (_, true) => return None,
         (Some(payment), false) => {
-            owe(books, &payment, trip.final_amount.or(fee).unwrap_or(0)).status
+            Some(owe(books, &payment, trip.final_amount.or(fee).unwrap_or(0)))
         }
-        (None, false) => PaymentStatus::None,
+        (None, false) => None,
     };
+    let before = trip.payment_status;
+    trip.payment_status = payment.as_ref().map_or(PaymentStatus::None, |payment| payment.status);
+    payment.filter(|payment| payment.status != before)
+}
+
+/// Logs the status that [`follow`] gave to a trip's payment.
+pub fn announce(books: &mut Books, trip: Arc<Trip>, payment: &Payment) {
+    Purchase::Trip(trip).tell(books, payment, None);
 }
 
 pub fn next_order(payment: &Payment) -> Option<Order> {
-    if matches!(payment.status, PaymentStatus::Failed | PaymentStatus::WrittenOff) {
-        return None;
+    match payment.status {
+        PaymentStatus::Failed => return None,
+        // That frees the hold, or finds a capture whose answers were lost.
+        PaymentStatus::WrittenOff => return payment.intent.clone().map(Order::Release),
+        _ => {}
     }
     let (paid, wanted) = (payment.paid(), payment.owed.unwrap_or(payment.hold));
     let Some(intent) = payment.intent.clone() else {
@@ -110,7 +122,7 @@ pub fn next_order(payment: &Payment) -> Option<Order> {
         });
     };
     match payment.owed {
-        _ if wanted <= paid => Some(Order::Release(intent)),
+        _ if wanted <= paid || intent.amount == 0 => Some(Order::Release(intent)),
         _ if !intent.authorized => Some(Order::Authorize(intent)),
         Some(owed) => Some(Order::Capture { amount: intent.amount.min(owed - paid), intent }),
         None => None,
@@ -123,6 +135,11 @@ fn schedule(books: &mut Books, mut payment: Payment, at: Timestamp) -> Arc<Payme
     payment.due_at = next_order(&payment).map(|_| at);
     let done = payment.owed.is_some() && payment.due_at.is_none();
     payment.status = match payment.status {
+        WrittenOff
+            if done && !payment.charges.is_empty() && payment.owed == Some(payment.paid()) =>
+        {
+            Captured
+        }
         status @ (Failed | WrittenOff | Declined) => status,
         _ if done && payment.charges.iter().any(|charge| charge.refunded > 0) => Refunded,
         _ if done && payment.charges.is_empty() => Released,
@@ -305,7 +322,9 @@ impl Command for MendPayment {
             Remedy::Retry(None) => {}
             // The vendor refuses a key that comes again with another card.
             Remedy::Retry(Some(method)) => {
-                (new.method, new.round) = (method.clone(), old.round + 1)
+                (new.method, new.round) = (method.clone(), old.round + 1);
+                // It is tied to the old card. The next is opened only once it has been released.
+                new.intent.iter_mut().filter(|it| !it.authorized).for_each(|it| it.amount = 0);
             }
             Remedy::WriteOff if old.owed.is_none() => {
                 return refuse(Code::Conflict, "what this payment is for has not ended");
