@@ -3,6 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use futures_util::{TryStreamExt, stream};
 use hexhail_client::{Client, Connection, Error, Feed, Transport};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::{
@@ -23,6 +24,8 @@ use crate::{
 
 /// Queries in one call of the feed.
 const QUERIES_PER_BATCH: usize = 100;
+/// Calls of pings in flight. Each waits behind the queries, so one at a time would fall behind.
+const REFRESHES_MAX: usize = 32;
 /// Far more than a processor's caches can learn.
 const PLACES: usize = 1 << 18;
 
@@ -152,12 +155,10 @@ async fn keep_fresh(
     let mut batches: Vec<_> = cars.chunks_mut(BATCH).map(|batch| (batch, loading)).collect();
     // The first round must be done before the last driver loaded can be stale.
     let mut round = stale_after.saturating_sub(loading.elapsed()) / 2;
-    let mut due = Instant::now();
     loop {
-        let step = round / batches.len() as u32;
-        for (batch, pinged) in &mut batches {
-            due += step;
-            sleep_until(due).await;
+        let (start, step) = (Instant::now(), round / batches.len() as u32);
+        let refresh = async |(n, (batch, pinged)): (u32, &mut (&mut [Car], Instant))| {
+            sleep_until(start + step * n).await;
             batch.iter_mut().for_each(Car::advance);
             let before = std::mem::replace(pinged, Instant::now());
             let receipt = depot.report(batch, Duty::Available).await?;
@@ -165,7 +166,10 @@ async fn keep_fresh(
                 bail!("{}: a ping was refused as {}", too_slow(), refused.reason);
             }
             ensure!(before.elapsed() < stale_after, too_slow());
-        }
+            Ok(())
+        };
+        let all = stream::iter((1..).zip(&mut batches).map(Ok));
+        all.try_for_each_concurrent(REFRESHES_MAX, refresh).await?;
         round = stale_after / 2;
     }
 }
