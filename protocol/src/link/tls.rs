@@ -45,14 +45,14 @@ impl NodeKeys {
         ca.distinguished_name.push(DnType::CommonName, "Hexhail cluster CA");
         ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+        let ca = CertifiedIssuer::self_signed(ca, new_key()?)?;
 
         let mut node = CertificateParams::new([NODE_NAME.to_owned()])?;
         node.distinguished_name.push(DnType::CommonName, NODE_NAME);
         node.use_authority_key_identifier_extension = true;
         node.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let cert = node.signed_by(&key, &ca)?.pem();
         Ok((Self { ca: ca.pem(), cert, key: key.serialize_pem() }, ca.key().serialize_pem()))
     }
@@ -91,6 +91,11 @@ pub fn server_builder() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, Tl
 
 pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, TlsError> {
     Ok(ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?)
+}
+
+/// P-256, whose handshakes cost a fraction of those of rcgen's default curve.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 pub fn chain(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {

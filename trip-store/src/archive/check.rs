@@ -40,8 +40,6 @@ struct Sums {
     trip_versions: u64,
     trip_events: u64,
     trips_driven: u64,
-    /// A store's older records may leave these out of their drivers' counts.
-    trips_left: u64,
     trips_of_drivers: u64,
 }
 
@@ -82,7 +80,7 @@ impl Checker {
                 sums.trips = sums.trips.wrapping_add(trip.id.token());
                 sums.trip_versions += trip.version;
                 sums.trips_driven += u64::from(!trip.status.is_active() && trip.driver.is_some());
-                sums.trips_left += trip.quit.len() as u64;
+                sums.trips_driven += trip.quit.len() as u64;
                 check_trip(trip, &mut self.report);
             }
             _ => {}
@@ -100,8 +98,7 @@ impl Checker {
             require((sums.events, sums.last_event) == (seq, seq), "its events have a gap");
             require(sums.trips == sums.trips_confirmed, "its trips and their keys do not pair up");
             require(sums.trip_versions == sums.trip_events, "a change to a trip has no event");
-            let counted = sums.trips_driven..=sums.trips_driven + sums.trips_left;
-            require(counted.contains(&sums.trips_of_drivers), "a driver's trip count is wrong");
+            require(sums.trips_driven == sums.trips_of_drivers, "a driver's trip count is wrong");
         }
 
         // A driver's one record names one thing, so whatever else names the driver is a second.
