@@ -1,11 +1,12 @@
 //! A cluster of real processes on loopback, in a temporary folder. Dropping it stops them all.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     fs::File,
     net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep};
 /// For anything that a healthy cluster does in a moment, on a machine that may be very busy.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(20);
+const PORTS_RESERVED_MAX: usize = 256;
 const LOG_LINES_SHOWN: usize = 10;
 
 /// The processes are named `store`, `store2`, ..., `w1`, `w2`, ... and `g1`, `g2`, ...
@@ -66,13 +68,23 @@ impl Drop for Process {
     }
 }
 
-/// A loopback address whose TCP and UDP ports were both free a moment ago. It lies below the range
-/// that the system hands out, so that no outgoing connection takes it meanwhile.
+/// A loopback address whose TCP and UDP ports are free, and that no caller in any process gets for a
+/// long while: a server binds it later, and lets go of it while it restarts. It lies below the range
+/// that the system hands out, so that no outgoing connection takes it either.
 pub fn free_addr() -> Result<SocketAddr> {
-    let addr = || SocketAddr::from((Ipv4Addr::LOCALHOST, rand::random_range(10_000..32_000)));
-    let is_free =
-        |addr: &SocketAddr| TcpListener::bind(addr).is_ok() && UdpSocket::bind(addr).is_ok();
-    std::iter::repeat_with(addr).take(1000).find(is_free).context("no loopback port is free")
+    /// Holding a port on another loopback address is what reserves it.
+    static RESERVED: Mutex<VecDeque<UdpSocket>> = Mutex::new(VecDeque::new());
+    let reserve = |port: u16| {
+        let token = UdpSocket::bind((Ipv4Addr::new(127, 0, 0, 2), port)).ok()?;
+        let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        (TcpListener::bind(addr).is_ok() && UdpSocket::bind(addr).is_ok()).then_some((addr, token))
+    };
+    let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000)).take(1000);
+    let (addr, token) = ports.find_map(reserve).context("no loopback port is free")?;
+    let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    reserved.push_front(token);
+    reserved.truncate(PORTS_RESERVED_MAX);
+    Ok(addr)
 }
 
 impl Cluster {
@@ -276,5 +288,22 @@ impl Cluster {
 
     fn process(&mut self, name: &str) -> Result<&mut Process> {
         self.processes.get_mut(name).with_context(|| format!("no process is named {name}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_address_is_given_twice_before_it_is_bound() {
+        // Without a reservation, most rounds of this many would draw some port twice.
+        for _ in 0..10 {
+            let addrs: BTreeSet<_> =
+                (0..PORTS_RESERVED_MAX).map(|_| free_addr().unwrap()).collect();
+            assert_eq!(addrs.len(), PORTS_RESERVED_MAX);
+        }
     }
 }
