@@ -2,9 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::commands::{config, driver, ring, serve, store, token, up};
+use crate::{
+    commands::{config, driver, keys, ring, serve, store, token, up},
+    config::Secrets,
+};
 
 /// An in-memory sharded geo-worker cluster for ride-hailing.
 #[derive(Parser)]
@@ -22,6 +26,8 @@ pub enum Command {
     Up(up::Args),
     /// Write a config file and the cluster's keys, keeping any that exist
     Init,
+    /// Write a folder with only the keys that one node needs
+    Keys(keys::Args),
     /// Run the trip store, which also keeps the ring
     TripStore(serve::StoreArgs),
     /// Run a geo worker
@@ -44,6 +50,20 @@ pub enum Command {
     /// Measure a cluster
     #[command(subcommand)]
     Bench(hexhail_bench::Command),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: Shell },
+}
+
+impl Command {
+    pub fn secrets(&self) -> Secrets {
+        match self {
+            Self::Up(_) => Secrets::All,
+            Self::TripStore(_) => Secrets::Of(&["store", "payments", "webhooks"]),
+            Self::Gateway(_) => Secrets::Of(&["gateway", "identity", "ping_log"]),
+            Self::Store(_) => Secrets::Of(&["store"]),
+            _ => Secrets::NONE,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -74,7 +94,7 @@ pub struct Global {
 impl Cli {
     /// Exits on a usage error.
     pub fn from_args() -> Self {
-        let mut command = with_set(<Self as clap::CommandFactory>::command());
+        let mut command = with_set(Self::command());
         let matches = command.get_matches_mut();
         let cli = <Self as clap::FromArgMatches>::from_arg_matches(&matches);
         let mut cli = cli.unwrap_or_else(|error| error.format(&mut command).exit());
@@ -82,6 +102,12 @@ impl Cli {
         cli.global.sets =
             levels.filter_map(|level| level.get_many("set")).flatten().cloned().collect();
         cli
+    }
+
+    pub fn completions(shell: Shell) -> anyhow::Result<String> {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut with_set(Self::command()), "hexhail", &mut script);
+        Ok(String::from_utf8(script)?)
     }
 }
 

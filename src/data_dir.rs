@@ -19,6 +19,18 @@ const TOKEN_KEY: &str = "token.key";
 /// 256 bits, as hex.
 const TOKEN_KEY_BYTES: usize = 64;
 
+/// By name, with their text.
+type Files = Vec<(&'static str, String)>;
+
+/// What a node does that takes a key.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// It calls or answers other nodes.
+    pub links: bool,
+    /// It issues or checks tokens.
+    pub tokens: bool,
+}
+
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
@@ -32,30 +44,71 @@ impl DataDir {
 
     /// Writes what is missing, and returns the names of the new files.
     pub fn init(&self) -> Result<Vec<&'static str>> {
-        let cannot = || format!("cannot set up {}", self.0.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).with_context(cannot)?;
-        // Two at once must not each write half a set of keys.
-        let folder = File::open(&self.0).with_context(cannot)?;
-        folder.lock().with_context(cannot)?;
-        let missing = |name| !self.0.join(name).exists();
+        self.fill(|| {
+            let mut files = Vec::new();
+            if self.lacks(CONFIG) {
+                files.push((CONFIG, include_str!("config/template.toml").to_owned()));
+            }
+            // They only work as a set, and a node may have been given just some of them.
+            if [CA, CA_KEY, NODE_CERT, NODE_KEY].into_iter().all(|name| self.lacks(name)) {
+                let (NodeKeys { ca, cert, key }, ca_key) = NodeKeys::generate()?;
+                files.extend([(CA, ca), (CA_KEY, ca_key), (NODE_CERT, cert), (NODE_KEY, key)]);
+            }
+            if self.lacks(TOKEN_KEY) {
+                let key = rand::random::<[u8; TOKEN_KEY_BYTES / 2]>();
+                files.push((TOKEN_KEY, key.map(|byte| format!("{byte:02x}")).concat() + "\n"));
+            }
+            Ok(files)
+        })
+    }
+
+    /// Gives the folder `to` what it lacks of the keys that it `needs`, and returns the names of the
+    /// new files. A node's certificate and key are made afresh.
+    pub fn equip(&self, to: &Self, needs: Needs) -> Result<Vec<&'static str>> {
         let mut files = Vec::new();
-        if missing(CONFIG) {
-            files.push((CONFIG, include_str!("config/template.toml").to_owned()));
+        if needs.links {
+            let issued = NodeKeys::issue(self.read(CA)?, &self.read(CA_KEY)?);
+            let NodeKeys { ca, cert, key } = issued.context(CA_KEY)?;
+            files.extend([(CA, ca), (NODE_CERT, cert), (NODE_KEY, key)]);
         }
-        // They only work as a set, and a node may have been given just some of them.
-        if [CA, CA_KEY, NODE_CERT, NODE_KEY].into_iter().all(missing) {
-            let (NodeKeys { ca, cert, key }, ca_key) = NodeKeys::generate()?;
-            files.extend([(CA, ca), (CA_KEY, ca_key), (NODE_CERT, cert), (NODE_KEY, key)]);
+        if needs.tokens {
+            files.push((TOKEN_KEY, self.read(TOKEN_KEY)?));
         }
-        if missing(TOKEN_KEY) {
-            let key = rand::random::<[u8; TOKEN_KEY_BYTES / 2]>().map(|byte| format!("{byte:02x}"));
-            files.push((TOKEN_KEY, key.concat() + "\n"));
-        }
-        for (name, text) in &files {
-            write_private(&self.0, name, text).with_context(cannot)?;
-        }
-        folder.sync_all()?;
-        Ok(files.into_iter().map(|(name, _)| name).collect())
+        to.fill(|| {
+            for name in [CA_KEY, CA, NODE_CERT, NODE_KEY, TOKEN_KEY] {
+                let is_needed = files.iter().any(|(needed, _)| *needed == name);
+                ensure!(is_needed || to.lacks(name), "it has {name}, which this role must not");
+            }
+            for (name, ours) in files.iter().filter(|(name, _)| [CA, TOKEN_KEY].contains(name)) {
+                ensure!(
+                    to.lacks(name) || to.read(name)? == *ours,
+                    "its {name} is another cluster's"
+                );
+            }
+            let is_whole = to.lacks(NODE_CERT) == to.lacks(NODE_KEY);
+            ensure!(is_whole, "it has only one of {NODE_CERT} and {NODE_KEY}; remove that");
+            files.retain(|(name, _)| to.lacks(name));
+            Ok(files)
+        })
+    }
+
+    fn lacks(&self, name: &str) -> bool {
+        !self.0.join(name).exists()
+    }
+
+    /// Makes the folder, and writes the files that `choose` gives.
+    fn fill(&self, choose: impl FnOnce() -> Result<Files>) -> Result<Vec<&'static str>> {
+        let fill = || -> Result<_> {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            // Two at once must not each write half a set of keys.
+            let folder = File::open(&self.0)?;
+            folder.lock()?;
+            let files = choose()?;
+            files.iter().try_for_each(|(name, text)| write_private(&self.0, name, text))?;
+            folder.sync_all()?;
+            Ok(files.into_iter().map(|(name, _)| name).collect())
+        };
+        fill().with_context(|| format!("cannot set up {}", self.0.display()))
     }
 
     pub fn node_keys(&self) -> Result<NodeKeys> {
@@ -78,7 +131,8 @@ impl DataDir {
         fs::read_to_string(&path).with_context(|| {
             let path = path.display();
             format!(
-                "cannot read {path}; name the cluster's folder with --dir, or run `hexhail init`"
+                "cannot read {path}; --dir must be a folder from `hexhail init`, or one from \
+                 `hexhail keys` for a role that has this key"
             )
         })
     }

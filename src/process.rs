@@ -1,31 +1,12 @@
-//! What a serving process needs from its operating system: logs, threads, signals and sockets.
+//! What a serving process needs from its operating system: threads, signals and sockets.
 
-use std::io::IsTerminal;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     runtime::{Builder, Handle, Runtime},
     signal::unix::{Signal, SignalKind, signal},
     sync::oneshot,
 };
-use tracing_subscriber::EnvFilter;
-
-use crate::config::{Log, LogFormat};
-
-pub fn start_logging(log: &Log) -> Result<()> {
-    // sqlx's slow-statement warnings and sled's chatter are not for operators.
-    let filter =
-        EnvFilter::try_new(format!("sled=warn,sqlx=error,{}", log.level)).context("log.level")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match log.format {
-        LogFormat::Text => {
-            logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
-        }
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
-    Ok(())
-}
 
 /// A gateway leaves one core to the workers and the kernel. On two cores, a second thread mostly
 /// moves its batches between caches.

@@ -162,7 +162,8 @@ mod tests {
     #[test]
     fn cpu_time_is_given_only_for_the_same_processes() {
         let footprint = |process, cpu_s| {
-            let all = BTreeMap::from([(process, Usage { process, cpu_s, resident_bytes: 0 })]);
+            let all =
+                BTreeMap::from([(process, Usage { process, pid: 1, cpu_s, resident_bytes: 0 })]);
             Footprint { workers: all.clone(), all }
         };
         assert_eq!(footprint(7, 3.0).cpu_s_since(&footprint(7, 1.0)), Some(2.0));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use hexhail_protocol::{Problem, nearby::NearbyAnswer, ping::Verdict};
 use prometheus_client::{
     encoding::text,
@@ -23,6 +24,7 @@ pub struct Metrics {
     /// Complete, partial and refused.
     queries: [Counter; 3],
     query_seconds: Histogram,
+    refusals: Family<[(&'static str, u16); 1], Counter>,
     /// Published and dropped.
     pub ping_log: [Counter; 2],
     pub http_connections: Gauge,
@@ -56,6 +58,11 @@ impl Metrics {
             .map(|outcome| family.get_or_create_owned(&[("outcome", outcome)]));
         registry.register("ping_log", "Pings that were meant for the ping log, by outcome", family);
 
+        let refusals = Family::<_, Counter>::default();
+        // From zero, so that a rate shows the first of them.
+        drop(refusals.get_or_create(&[("status", StatusCode::SERVICE_UNAVAILABLE.as_u16())]));
+        registry.register("refusals", "HTTP requests refused, by status", refusals.clone());
+
         let family = Family::<Label, Gauge>::default();
         let [http_connections, websockets, quic_connections, event_streams] =
             ["http", "websocket", "quic", "events"]
@@ -68,6 +75,7 @@ impl Metrics {
             ping_seconds,
             queries,
             query_seconds,
+            refusals,
             ping_log,
             http_connections,
             websockets,
@@ -97,6 +105,10 @@ impl Metrics {
             counter.inc_by(count);
         }
         self.query_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn refused(&self, status: StatusCode) {
+        self.refusals.get_or_create(&[("status", status.as_u16())]).inc();
     }
 
     /// These and `others`, in the OpenMetrics text format.

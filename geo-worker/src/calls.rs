@@ -23,6 +23,7 @@ const HELLO_DOUBT_WAIT: Span = Span::from_ms(500);
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     claims::calls::register(worker, handlers);
     dispatcher::calls::register(worker, handlers);
+    crate::vitals::register(worker, handlers);
     handlers
         .on(worker, pings)
         .on(worker, searches)
@@ -41,6 +42,7 @@ async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<V
             let Reports { market, arrived, reports } = of_market;
             let mut verdicts = Vec::with_capacity(reports.len());
             holdings.slice(market, now).apply(reports, *arrived, now, &mut verdicts);
+            holdings.served.pings += reports.len() as u64;
             holdings.gather_trails(of_market, &verdicts, now);
             if holdings.lookouts.observe(of_market, &verdicts) {
                 worker.cluster.node().spawn(lookout::send(Arc::clone(&worker), market.clone()));
@@ -55,6 +57,7 @@ async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<V
 async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerReply<Vec<Searched>> {
     let search = |holdings: &mut Holdings, batch: Vec<Searches>, now| {
         let answers = batch.iter().map(|Searches { market, among, searches }| {
+            holdings.served.searches += searches.len() as u64;
             let known = holdings.claims.trust.doubt(market, now).map(|d| Arc::clone(&d.known));
             let slice = holdings.slice(market, now);
             let partial = slice.list_only(known);

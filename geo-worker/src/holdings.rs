@@ -33,6 +33,7 @@ pub(crate) struct Holdings {
     awaited: BTreeSet<Name>,
     /// Of the handoff under way: drivers copied, and drivers to copy.
     pub copied: (u64, u64),
+    pub served: crate::vitals::Served,
 }
 
 impl Holdings {
@@ -50,6 +51,7 @@ impl Holdings {
             parcels_due: BTreeMap::new(),
             awaited: BTreeSet::new(),
             copied: (0, 0),
+            served: Default::default(),
         }
     }
 

@@ -15,6 +15,7 @@ mod lookout;
 mod pulse;
 pub mod slice;
 mod trails;
+mod vitals;
 mod worker;
 
 pub use worker::{Worker, WorkerConfig};

@@ -43,7 +43,9 @@ pub enum WorkerState {
 /// What one process has used so far. Roles that share a process report the same `process`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
+    /// Tells processes apart, across machines and containers too.
     pub process: u32,
+    pub pid: u32,
     pub cpu_s: f64,
     pub resident_bytes: u64,
 }

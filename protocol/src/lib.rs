@@ -28,6 +28,7 @@ pub mod table;
 pub mod time;
 pub mod trail;
 pub mod trip;
+pub mod vitals;
 pub mod worker;
 
 pub use geo::Point;

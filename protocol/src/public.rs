@@ -103,7 +103,7 @@ mod tests {
     fn is_documented(message: &impl Serialize) {
         let bytes: Vec<_> = codec::seal(message).iter().map(|byte| format!("{byte:02x}")).collect();
         let example = format!("`{}`", bytes.join(" "));
-        assert!(include_str!("../../docs/streams.md").contains(&example), "{example}");
+        assert!(include_str!("../streams.md").contains(&example), "{example}");
     }
 
     /// Phones in the field are written from that page, so these bytes must never change.

@@ -32,6 +32,11 @@ impl StoreClient {
         Self { node, stores: stores.into(), writers: Arc::default() }
     }
 
+    /// The store processes that this node was given.
+    pub fn addrs(&self) -> &[Addr] {
+        &self.stores
+    }
+
     /// A call whose answer is lost is made again, so every call must be idempotent.
     pub async fn call<C, T>(&self, scope: &Scope, call: &C) -> Result<T, Problem>
     where

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::{
-    config::{Config, Difference, check_texts, differences},
+    config::{Config, Difference, Secrets, check_texts, differences},
     output,
 };
 
@@ -35,8 +35,13 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
             (current.version, current.applied_at, toml::to_string(&current.settings)?);
         return output::line(format!("# Version {version}, applied at {at}\n{}", toml.trim_end()));
     };
-    let settings = Config::load(Some(&file), [], &context.flags.sets)?.settings;
+    let Config { settings, local_sections, .. } =
+        Config::load(Some(&file), [], &context.flags.sets, Secrets::NONE)?;
     check_texts(&settings)?;
+    if !local_sections.is_empty() {
+        let sections = local_sections.join(", ");
+        eprintln!("Left out, since each node reads its own when it starts: {sections}.");
+    }
     let current = client.config().await?;
     let changes = differences(&current.settings, &settings);
     let version =

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod driver;
+pub mod keys;
 pub mod ring;
 pub mod serve;
 pub mod store;
@@ -18,9 +19,9 @@ use hexhail_protocol::{
 
 use crate::{
     cli::{Cli, Command, Global},
-    config::Config,
+    config::{Config, Secrets},
     data_dir::DataDir,
-    output, process,
+    logging, output, process,
 };
 
 pub struct Context {
@@ -30,12 +31,18 @@ pub struct Context {
 }
 
 pub async fn run(Cli { command, global }: Cli) -> Result<()> {
-    let context = Context::new(global)?;
-    process::start_logging(&context.config.log)?;
+    if let Command::Completions { shell } = command {
+        // A shell asks for these as it starts, so a broken config must not matter.
+        return output::line(Cli::completions(shell)?);
+    }
+    let context = Context::new(global, command.secrets())?;
+    logging::start(&context.config.log)?;
     process::allow_many_files();
     match command {
         Command::Up(args) => up::run(args, &context).await,
-        Command::Init => init(&context),
+        Command::Init => print_written(context.dir.init()?, &context.dir, &context),
+        Command::Keys(args) => keys::run(args, &context),
+        Command::Completions { .. } => unreachable!("printed above"),
         Command::TripStore(args) => serve::store(args, &context).await,
         Command::Worker(args) => serve::worker(args, &context).await,
         Command::Gateway(args) => serve::gateway(args, &context).await,
@@ -53,8 +60,8 @@ pub async fn run(Cli { command, global }: Cli) -> Result<()> {
     }
 }
 
-fn init(context: &Context) -> Result<()> {
-    let (written, dir) = (context.dir.init()?, context.dir.0.display());
+fn print_written(written: Vec<&str>, dir: &DataDir, context: &Context) -> Result<()> {
+    let dir = dir.0.display();
     match written.as_slice() {
         _ if context.flags.json => output::json(&serde_json::json!({ "written": written })),
         [] => output::line(format!("{dir} is already set up; nothing was changed")),
@@ -63,13 +70,14 @@ fn init(context: &Context) -> Result<()> {
 }
 
 impl Context {
-    fn new(flags: Global) -> Result<Self> {
+    fn new(flags: Global, secrets: Secrets) -> Result<Self> {
         let dir = DataDir(flags.dir.clone());
         let file = flags.config.clone().or_else(|| Some(dir.config()).filter(|file| file.exists()));
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Ok(Self { config: Config::load(file.as_deref(), variables, &flags.sets)?, dir, flags })
+        let config = Config::load(file.as_deref(), variables, &flags.sets, secrets)?;
+        Ok(Self { config, dir, flags })
     }
 
     pub fn issue(&self, request: &TokenRequest) -> Result<String> {

@@ -71,7 +71,7 @@ pub struct WorkerArgs {
     #[command(flatten)]
     stores: Stores,
     /// Wait for `hexhail ring add` instead of joining at once
-    #[arg(long)]
+    #[arg(long, env = "HEXHAIL_STANDBY")]
     standby: bool,
 }
 

@@ -6,19 +6,29 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hexhail_protocol::settings::Settings;
 use toml::{Table, Value};
 
+use super::Secrets;
+
 /// Keys whose value is a path that is opened later, and only by the role that needs it.
 const PATH_KEYS: [&str; 2] = ["tls_cert", "tls_key"];
 
-#[derive(Default)]
 pub(super) struct Layers {
     pub table: Table,
+    secrets: Secrets,
 }
 
 impl Layers {
+    pub fn new(secrets: Secrets) -> Self {
+        Self { table: Table::new(), secrets }
+    }
+
     pub fn read(&mut self, file: &Path) -> Result<()> {
         let text = std::fs::read_to_string(file)?;
         self.table = text.parse().map_err(|error| syntax_error(&text, &error))?;
-        resolve_files(&mut self.table, file.parent().unwrap_or(Path::new("")))
+        let base = file.parent().unwrap_or(Path::new(""));
+        for (section, value) in &mut self.table {
+            resolve_within(value, base, self.secrets.are_read_in(section))?;
+        }
+        resolve_own(&mut self.table, base, true)
     }
 
     /// `key` is dotted, and picks from a list by name, as in `markets.porto.spread`.
@@ -28,7 +38,8 @@ impl Layers {
         // Text needs no quotes: `30s` is not TOML, so it is a string.
         let value = text.parse().unwrap_or_else(|_| Value::from(text));
         let mut entry = Table::from_iter([(leaf.to_owned(), value)]);
-        resolve_files(&mut entry, Path::new(""))?;
+        let reads = self.secrets.are_read_in(path.first().unwrap_or(&leaf));
+        resolve_files(&mut entry, Path::new(""), reads)?;
         let mut defaults = Table::try_from(Settings::default())?;
         if let Some((list, default @ Value::Array(_))) =
             path.first().and_then(|k| defaults.remove_entry(*k))
@@ -65,21 +76,30 @@ fn descend<'a>(table: &'a mut Table, path: &[&str]) -> Result<&'a mut Table> {
     }
 }
 
-/// Replaces each `NAME_file` by `NAME` with that file's text. Paths start from `base`.
-fn resolve_files(table: &mut Table, base: &Path) -> Result<()> {
+/// Replaces each `NAME_file` by `NAME` with that file's text, or with none unless it `reads`. Paths
+/// start from `base`.
+fn resolve_files(table: &mut Table, base: &Path, reads: bool) -> Result<()> {
+    table.iter_mut().try_for_each(|(_, value)| resolve_within(value, base, reads))?;
+    resolve_own(table, base, reads)
+}
+
+fn resolve_within(value: &mut Value, base: &Path, reads: bool) -> Result<()> {
+    match value {
+        Value::Table(table) => resolve_files(table, base, reads),
+        Value::Array(list) => list.iter_mut().try_for_each(|it| resolve_within(it, base, reads)),
+        _ => Ok(()),
+    }
+}
+
+fn resolve_own(table: &mut Table, base: &Path, reads: bool) -> Result<()> {
     for key in table.keys().cloned().collect::<Vec<_>>() {
         match (key.strip_suffix("_file"), &mut table[&key]) {
-            (_, Value::Table(inner)) => resolve_files(inner, base)?,
-            (_, Value::Array(list)) => {
-                let mut entries = list.iter_mut().filter_map(Value::as_table_mut);
-                entries.try_for_each(|entry| resolve_files(entry, base))?;
-            }
             (None, Value::String(path)) if PATH_KEYS.contains(&key.as_str()) => {
                 *path = base.join(&path).to_string_lossy().into_owned();
             }
             (Some(name), Value::String(path)) => {
                 let path = base.join(path);
-                let text = std::fs::read_to_string(&path);
+                let text = if reads { std::fs::read_to_string(&path) } else { Ok(String::new()) };
                 let text =
                     text.with_context(|| format!("{key}: cannot read {}", path.display()))?;
                 table.remove(&key);

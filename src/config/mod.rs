@@ -28,6 +28,25 @@ pub struct Config {
     pub store: store::Section,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
+    /// The sections of one machine that were given.
+    pub local_sections: Vec<String>,
+}
+
+/// The sections of one machine whose `NAME_file`s are read. So every node can have the same config,
+/// and only the files that its role needs.
+#[derive(Clone, Copy)]
+pub enum Secrets {
+    All,
+    Of(&'static [&'static str]),
+}
+
+impl Secrets {
+    pub const NONE: Self = Self::Of(&[]);
+
+    fn are_read_in(self, section: &str) -> bool {
+        let Self::Of(needed) = self else { return true };
+        needed.contains(&section) || keys::local_sections().all(|local| local != section)
+    }
 }
 
 /// The sections that belong to one machine.
@@ -78,8 +97,9 @@ impl Config {
         file: Option<&Path>,
         variables: impl IntoIterator<Item = (String, String)>,
         sets: &[String],
+        secrets: Secrets,
     ) -> Result<Self> {
-        let mut layers = Layers::default();
+        let mut layers = Layers::new(secrets);
         if let Some(file) = file {
             layers.read(file).with_context(|| file.display().to_string())?;
         }
@@ -95,12 +115,25 @@ impl Config {
         }
         let mut given = layers.table;
         let local = keys::local_sections().filter_map(|section| given.remove_entry(&section));
+        let mut local: toml::Table = local.collect();
+        local.retain(|_, section| section.as_table().is_none_or(|keys| !keys.is_empty()));
+        let local_sections = local.keys().cloned().collect();
         let Local { gateway, identity, log, payments, ping_log, webhooks, store } =
-            keys::read(local.collect())?;
+            keys::read(local)?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
         let outside = Outside { payments, webhooks };
-        Ok(Self { settings, gateway, identity, log, outside, ping_log, store, given })
+        Ok(Self {
+            settings,
+            gateway,
+            identity,
+            log,
+            outside,
+            ping_log,
+            store,
+            given,
+            local_sections,
+        })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.

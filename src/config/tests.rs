@@ -8,7 +8,7 @@ fn load(file: &str, variables: &[(&str, &str)], sets: &[&str]) -> Result<Config>
     std::fs::write(dir.path().join("city.geojson"), "the area")?;
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
     let sets: Vec<_> = sets.iter().map(|set| set.to_string()).collect();
-    Config::load(Some(&dir.path().join("hexhail.toml")), variables, &sets)
+    Config::load(Some(&dir.path().join("hexhail.toml")), variables, &sets, Secrets::All)
 }
 
 fn refusal(file: &str, sets: &[&str]) -> String {
@@ -75,6 +75,39 @@ fn the_template_shows_the_real_defaults() {
         lines.map(|line| if line.contains(" = ") { line.trim_start_matches("# ") } else { line });
     let config = load(&live.collect::<Vec<_>>().join("\n"), &[], &[]).unwrap();
     assert_eq!(config.settings, Settings::default());
+}
+
+#[test]
+fn a_role_reads_only_the_secret_files_that_it_needs() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("hexhail.toml");
+    let text =
+        "[payments]\nsecret_key_file = 'absent'\n[[markets]]\nname = 'a'\narea_file = 'area'";
+    std::fs::write(&file, text).unwrap();
+    std::fs::write(dir.path().join("area"), "the area").unwrap();
+    let load =
+        |secrets| Config::load(Some(&file), [], &["store.database_file=gone".into()], secrets);
+    let worker = load(Secrets::NONE).unwrap();
+    assert_eq!(worker.settings.markets[0].area.as_deref(), Some("the area"));
+    for (section, file) in [(&["payments"], "absent"), (&["store"], "gone")] {
+        let refusal = format!("{:#}", load(Secrets::Of(section)).err().unwrap());
+        assert!(refusal.contains("cannot read") && refusal.contains(file), "{refusal}");
+    }
+}
+
+#[test]
+fn every_example_config_loads() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("configs");
+    let files = std::fs::read_dir(examples).unwrap().map(|entry| entry.unwrap().path());
+    let markets =
+        files.filter(|file| file.extension().is_some_and(|it| it == "toml")).map(|file| {
+            let config = Config::load(Some(&file), [], &[], Secrets::NONE).unwrap();
+            check_texts(&config.settings).unwrap();
+            config.settings.markets.len()
+        });
+    let mut markets: Vec<_> = markets.collect();
+    markets.sort_unstable();
+    assert_eq!(markets, [1, 1, 3]);
 }
 
 #[test]

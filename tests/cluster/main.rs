@@ -3,6 +3,9 @@
 mod bad_input;
 mod commands;
 mod compare;
+mod deployment;
+mod examples;
+mod monitoring;
 mod positions;
 mod ring;
 mod routing;

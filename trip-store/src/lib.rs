@@ -18,6 +18,7 @@ mod scratch_postgres;
 mod service;
 mod shard;
 mod store;
+mod vitals;
 
 pub use archive::{Contents, Counts, Report, backup, check, restore};
 pub use config::{Backend, ShardConfig, StoreConfig};

@@ -65,6 +65,7 @@ impl Store {
 
         let mut handlers = Handlers::default();
         service::register(&store.service, &mut handlers);
+        crate::vitals::register(&store.service, &mut handlers);
         if let Backend::Sled(dir) = &backend {
             remote::serve(node.clone(), store.service.shards[0].ledger.clone(), &mut handlers);
             ledger::announce(dir, &advertise)?;

@@ -53,8 +53,8 @@ impl Server {
         let cluster = Cluster::start(&plan.exe, &shape).await?;
         let ops = cluster.client()?;
         let usage = ops.usage().await?;
-        let worker_ids: Vec<_> = usage.workers.iter().map(|usage| usage.process).collect();
-        let others = usage.store.iter().chain([&usage.gateway]).map(|usage| usage.process);
+        let worker_ids: Vec<_> = usage.workers.iter().map(|usage| usage.pid).collect();
+        let others = usage.store.iter().chain([&usage.gateway]).map(|usage| usage.pid);
         let all: Vec<_> = others.chain(worker_ids.iter().copied()).collect();
         anyhow::ensure!(all.len() == workers + 2, "not every process reported its usage");
         Ok(Self {

@@ -14,6 +14,7 @@ mod positions;
 mod profile;
 mod refusal;
 mod service;
+mod trace;
 mod track;
 mod trips;
 
@@ -90,6 +91,7 @@ fn app(shared: Arc<Shared>) -> axum::Router {
         .method_not_allowed_fallback(|method: Method| async move {
             Refusal(Code::MethodNotAllowed.because(format!("this path does not take {method}")))
         })
+        .layer(trace::layer(&shared))
         .with_state(shared)
 }
 

@@ -35,13 +35,16 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let Problem { code, detail } = self.0;
         let status = StatusCode::from_u16(code.http_status()).expect("every code has a status");
+        let detail: String = detail.chars().take(DETAIL_CHARS_MAX).collect();
         let document = ProblemDocument {
             code,
-            detail: detail.chars().take(DETAIL_CHARS_MAX).collect(),
+            detail: detail.clone(),
             status: status.as_u16(),
             title: status.canonical_reason().unwrap_or_default(),
         };
         let mut response = (status, Json(document)).into_response();
+        // For the log and the metrics.
+        response.extensions_mut().insert(Problem { code, detail });
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, PROBLEM_JSON);

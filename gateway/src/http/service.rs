@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    extract::{Anyone, Auth, Ops},
+    extract::{Anyone, Auth, Ops, Params},
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -50,17 +50,23 @@ async fn readiness(shared: State) -> Answer<&'static str> {
     Ok("ready\n")
 }
 
-/// This gateway's and the dispatchers' Prometheus metrics
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Scrape {
+    /// `false` leaves out all but this gateway's own.
+    cluster: Option<bool>,
+}
+
+/// The Prometheus metrics of every role
 #[utoipa::path(
-    get, path = "/metrics", tag = "service",
+    get, path = "/metrics", tag = "service", params(Scrape),
     responses((
         status = 200, description = "For ops.", body = String,
         content_type = "application/openmetrics-text",
     ))
 )]
-async fn metrics(shared: State, _: Auth<Ops>) -> impl IntoResponse {
-    let others = tokio::join!(shared.dispatch_gauges(), shared.store_gauges());
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.metrics.render(&[others.0, others.1]))
+async fn metrics(shared: State, _: Auth<Ops>, Params(wanted): Params<Scrape>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], shared.scrape(wanted.cluster.unwrap_or(true)).await)
 }
 
 /// Find this gateway's QUIC interface

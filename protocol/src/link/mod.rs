@@ -5,6 +5,8 @@
 
 pub mod frame;
 pub mod quic;
+mod request;
+mod tally;
 pub mod tls;
 mod usage;
 
@@ -13,7 +15,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::usage::usage;
+use self::tally::OpenCall;
+pub use self::{
+    request::{BadRequestId, REQUEST_LOG, RequestId},
+    tally::Tallies,
+    usage::usage,
+};
 use crate::{
     Code, Problem, Timestamp,
     codec::{self, CodecError},
@@ -93,7 +100,7 @@ impl Node {
         call: &(impl Serialize + Sync),
         patience: Duration,
     ) -> Result<C::Reply, LinkError> {
-        let exchange = self.0.exchange(to, codec::seal(&(C::NAME, call)));
+        let exchange = self.0.exchange(to, codec::seal(&(C::NAME, RequestId::current(), call)));
         let reply = tokio::time::timeout(patience, exchange).await;
         let reply: Result<C::Reply, Problem> = codec::open(&reply.or(Err(LinkError::Timeout))??)?;
         reply.map_err(LinkError::broken)
@@ -101,11 +108,14 @@ impl Node {
 }
 
 type Answering = BoxFuture<'static, Vec<u8>>;
-type Handler = Box<dyn Fn(&[u8]) -> Result<Answering, CodecError> + Send + Sync>;
+type Handler = Box<dyn Fn(Option<RequestId>, &[u8]) -> Result<Answering, CodecError> + Send + Sync>;
 
 /// The calls that a role answers.
 #[derive(Default)]
-pub struct Handlers(BTreeMap<&'static str, Handler>);
+pub struct Handlers {
+    by_name: BTreeMap<&'static str, Handler>,
+    tallies: Tallies,
+}
 
 impl Handlers {
     /// Answers `C` with `handler`. It runs to its end even if the caller has gone.
@@ -115,20 +125,32 @@ impl Handlers {
         C: Call,
         F: Future<Output = C::Reply> + Send + 'static,
     {
-        let state = Arc::clone(state);
-        let handler: Handler = Box::new(move |body| {
-            let reply = handler(Arc::clone(&state), codec::decode(body)?);
-            Ok(reply.map(|reply| codec::seal(&Ok::<_, Problem>(reply))).boxed())
+        let (state, tally) = (Arc::clone(state), self.tallies.add(C::NAME));
+        let handler: Handler = Box::new(move |request, body| {
+            let (open, is_for_request) = (OpenCall::begin(&tally), request.is_some());
+            let reply = handler(Arc::clone(&state), codec::decode(body)?).map(move |reply| {
+                if is_for_request {
+                    let took_us = || open.since.elapsed().as_micros() as u64;
+                    tracing::debug!(target: REQUEST_LOG, call = C::NAME, took_us = took_us(), "answered");
+                }
+                drop(open);
+                codec::seal(&Ok::<_, Problem>(reply))
+            });
+            Ok(RequestId::scope(request, reply).boxed())
         });
-        assert!(self.0.insert(C::NAME, handler).is_none(), "two calls are named {}", C::NAME);
+        assert!(self.by_name.insert(C::NAME, handler).is_none(), "two calls are named {}", C::NAME);
         self
+    }
+
+    pub fn tallies(&self) -> Tallies {
+        self.tallies.clone()
     }
 
     pub fn answer(&self, request: &[u8]) -> Answering {
         let start = || {
-            let (name, body) = codec::decode_prefix::<&str>(codec::body(request)?)?;
+            let ((name, id), body) = codec::decode_prefix::<(&str, _)>(codec::body(request)?)?;
             let unknown = || CodecError::Malformed(format!("this role does not answer {name:?}"));
-            self.0.get(name).ok_or_else(unknown)?(body)
+            self.by_name.get(name).ok_or_else(unknown)?(id, body)
         };
         start().unwrap_or_else(|error| {
             std::future::ready(codec::seal(&Err::<(), _>(Code::BadRequest.because(error)))).boxed()

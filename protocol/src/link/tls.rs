@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
 /// The name in every node's certificate: the CA is what is trusted, not an address.
 pub const NODE_NAME: &str = "node.hexhail.internal";
 
-const ALPN: &[u8] = b"hexhail-link/1";
+const ALPN: &[u8] = b"hexhail-link/2";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -28,6 +28,8 @@ pub enum TlsError {
     Unusable(#[from] rustls::Error),
     #[error("the CA is unusable: {0}")]
     Ca(#[from] rustls::server::VerifierBuilderError),
+    #[error("the key is not that of this CA, or `hexhail init` did not make the CA")]
+    OtherCa,
 }
 
 /// What a node needs to join a cluster, as PEM.
@@ -41,28 +43,28 @@ pub struct NodeKeys {
 impl NodeKeys {
     /// A new CA and a node certificate from it. Also returns the CA's key, which no node needs.
     pub fn generate() -> Result<(Self, String), TlsError> {
-        let mut ca = CertificateParams::default();
-        ca.distinguished_name.push(DnType::CommonName, "Hexhail cluster CA");
-        ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let ca = CertifiedIssuer::self_signed(ca, new_key()?)?;
+        let ca = CertifiedIssuer::self_signed(ca_params(), new_key()?)?;
+        let ca_key = ca.key().serialize_pem();
+        Ok((Self::issue(ca.pem(), &ca_key)?, ca_key))
+    }
 
+    /// A new key and certificate for a further node, from a CA that [`Self::generate`] made.
+    pub fn issue(ca: String, ca_key: &str) -> Result<Self, TlsError> {
         let mut node = CertificateParams::new([NODE_NAME.to_owned()])?;
         node.distinguished_name.push(DnType::CommonName, NODE_NAME);
         node.use_authority_key_identifier_extension = true;
         node.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = new_key()?;
-        let cert = node.signed_by(&key, &ca)?.pem();
-        Ok((Self { ca: ca.pem(), cert, key: key.serialize_pem() }, ca.key().serialize_pem()))
+        let cert = node.signed_by(&key, &Issuer::new(ca_params(), KeyPair::from_pem(ca_key)?))?;
+        let verdict = nodes_only(&ca)?.verify_client_cert(cert.der(), &[], UnixTime::now());
+        verdict.or(Err(TlsError::OtherCa))?;
+        Ok(Self { ca, cert: cert.pem(), key: key.serialize_pem() })
     }
 
     pub(super) fn server(&self) -> Result<ServerConfig, TlsError> {
-        let nodes_only =
-            WebPkiClientVerifier::builder_with_provider(Arc::new(roots(&self.ca)?), provider())
-                .build()?;
         let mut config = server_builder()?
-            .with_client_cert_verifier(nodes_only)
+            .with_client_cert_verifier(nodes_only(&self.ca)?)
             .with_single_cert(chain(&self.cert)?, private_key(&self.key)?)?;
         config.alpn_protocols = vec![ALPN.to_vec()];
         Ok(config)
@@ -75,6 +77,19 @@ impl NodeKeys {
         config.alpn_protocols = vec![ALPN.to_vec()];
         Ok(config)
     }
+}
+
+/// A node's certificate names its CA by these, so they never change.
+fn ca_params() -> CertificateParams {
+    let mut ca = CertificateParams::default();
+    ca.distinguished_name.push(DnType::CommonName, "Hexhail cluster CA");
+    ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    ca
+}
+
+fn nodes_only(ca: &str) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
+    Ok(WebPkiClientVerifier::builder_with_provider(Arc::new(roots(ca)?), provider()).build()?)
 }
 
 #[allow(
