@@ -18,7 +18,15 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
         return Err(Code::Invalid.because("expected a JSON object"));
     }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
-        .map_err(|error| Code::Invalid.because(error))
+        .map_err(|error| Code::Invalid.because(reworded::<T>(text, error)))
+}
+
+type FieldError = serde_path_to_error::Error<serde_json::Error>;
+
+/// Of a choice that has the wrong type, the reader of text says only "expected value".
+fn reworded<'a, T: Deserialize<'a>>(text: &str, error: FieldError) -> FieldError {
+    let tree = error.inner().is_syntax().then(|| text.parse::<serde_json::Value>().ok()).flatten();
+    tree.and_then(|tree| serde_path_to_error::deserialize::<_, T>(tree).err()).unwrap_or(error)
 }
 
 /// For a body that may be left out.

@@ -25,6 +25,7 @@ mod stream;
 mod tokens;
 mod tracker;
 mod trips;
+mod whereabouts;
 
 pub use identity::IdentityConfig;
 pub use ping_log::PingLogConfig;

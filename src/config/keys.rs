@@ -104,8 +104,10 @@ pub struct Difference {
 pub fn differences(from: &Settings, to: &Settings) -> Vec<Difference> {
     let (from, to) = (flatten(from), flatten(to));
     let keys: BTreeSet<_> = from.keys().chain(to.keys()).collect();
+    let is_given = |value: &&Value| value.as_array().is_none_or(|list| !list.is_empty());
     let values = keys.into_iter().map(|key| {
-        let [from, to] = [&from, &to].map(|side| side.get(key).unwrap_or(&Value::Null));
+        let [from, to] =
+            [&from, &to].map(|side| side.get(key).filter(is_given).unwrap_or(&Value::Null));
         (key, from, to)
     });
     let show = |value: &Value| match value {

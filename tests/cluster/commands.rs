@@ -125,3 +125,36 @@ async fn applied_settings_hold_at_once_and_a_bad_file_changes_nothing() {
     assert!(complaint(cli(&cluster, &apply)).contains("lat must be"));
     assert_eq!(cli_json(&cluster, &["config", "show"])["location"]["max_accuracy_m"], 5.0);
 }
+
+#[tokio::test]
+async fn driver_show_says_when_a_car_and_its_market_do_not_match() {
+    let cluster = start(Shape { workers: 1, ..Shape::default() }, &[]).await;
+    cli_json(&cluster, &["config", "apply", "configs/markets.toml"]);
+    let (ops, porto) = (User::ops(&cluster), (41.15, -8.61));
+    let only_berlin = "only queries from market berlin list it.";
+    for (id, market, at, summary) in [
+        ("a", "berlin", P, "Showing, at a fix".into()),
+        ("b", "berlin", porto, format!("Not showing where it is, in market porto: {only_berlin}")),
+        ("c", "berlin", F, format!("Not showing where it is, outside every market: {only_berlin}")),
+        (
+            "d",
+            "porto",
+            porto,
+            "Not showing in market berlin: the driver's pings go to market porto.".into(),
+        ),
+    ] {
+        let driver = ops.issue(json!({"role": "driver", "sub": id, "market": market})).await;
+        assert_eq!(driver.ping(at, json!({})).await, "applied");
+        let shown = String::from_utf8(cli(&cluster, &["driver", "show", id]).stdout).unwrap();
+        assert!(shown.starts_with::<&str>(&summary), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_choice_of_the_wrong_type_is_told_what_it_was() {
+    let cluster = start(Shape { workers: 1, ..Shape::default() }, &[]).await;
+    let refusal =
+        User::ops(&cluster).post("/v1/admin/tokens", json!({"role": 7, "sub": "a"})).await;
+    let detail = refusal.expect(422)["detail"].to_string();
+    assert!(detail.contains("role: invalid type: integer `7`"), "{detail}");
+}

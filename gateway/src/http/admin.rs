@@ -81,7 +81,7 @@ async fn show_driver(
     let read = ReadClaim { market: market.clone(), driver: id.clone() };
     let (known, claim) = tokio::join!(shared.router.sighting(&market, &id), shared.owner(&read));
     let status = driver::status(id, market, known?, claim?, &edition, shared.now());
-    Ok(Json(driver::with_block(status, blocked_at)))
+    Ok(Json(driver::with_block(shared.with_whereabouts(status).await?, blocked_at)))
 }
 
 /// Show the ring
