@@ -6,6 +6,7 @@ mod compare;
 mod deployment;
 mod examples;
 mod monitoring;
+mod openapi;
 mod positions;
 mod ring;
 mod routing;
