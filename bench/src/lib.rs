@@ -7,6 +7,7 @@ pub mod compare;
 pub mod demo;
 pub mod faults;
 pub mod fleet;
+pub mod listings;
 pub mod load;
 pub mod output;
 pub mod replay;
@@ -26,6 +27,8 @@ pub enum Command {
     Nearby(load::nearby::Args),
     /// Time whole rides in that city, and how soon an offer follows a confirm
     Trips(trips::Args),
+    /// Start a cluster, and time searches of its listings beside trip writes
+    Listings(listings::Args),
     /// Play a CSV file of real fixes through a gateway
     Replay(replay::Args),
     /// Serve a file of ride requests with a simulated fleet, without a cluster
@@ -54,6 +57,7 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Pings(load) => load::pings::run(&client?, &load).await?.print(json),
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
         Command::Trips(args) => trips::run(&client?, &args).await?.print(json),
+        Command::Listings(args) => listings::run(&exe, &sets, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
         Command::Compare(args) => compare::run(args, exe, sets, json).await,

@@ -10,6 +10,7 @@
 mod access;
 mod admin;
 mod backoff;
+mod bookings;
 mod client;
 mod connection;
 mod driver;
@@ -22,6 +23,7 @@ mod quic;
 mod trips;
 mod websocket;
 
+pub use bookings::{BookingQuery, ListingQuery};
 pub use client::{Builder, Client};
 pub use connection::{Connection, Transport};
 pub use driver::{DriverStream, Event};

@@ -15,7 +15,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error, backoff::Backoff};
+use crate::{Client, Error, backoff::Backoff, client::Answer};
 
 pub(crate) const BACKOFF: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(1);
@@ -112,7 +112,7 @@ impl Client {
         self.persist(Method::GET, "/v1/admin/events", |request| request.query(&query)).await
     }
 
-    async fn post<T: DeserializeOwned>(
+    pub(crate) async fn post<T: DeserializeOwned>(
         &self,
         path: &str,
         body: &impl Serialize,
@@ -120,17 +120,26 @@ impl Client {
         self.persist(Method::POST, path, |request| request.json(body)).await
     }
 
-    async fn persist<T: DeserializeOwned>(
+    pub(crate) async fn persist<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Error> {
+        self.insist(method, path, fill).await?.json()
+    }
+
+    pub(crate) async fn insist(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer<'_>, Error> {
         let (give_up, mut backoff) = (Instant::now() + self.cluster.timeout, Backoff::new(BACKOFF));
         loop {
             match self.call(method.clone(), path, &fill).await {
                 Err(error) if is_outage(&error) && Instant::now() < give_up => {}
-                answer => return answer?.json(),
+                answer => return answer,
             }
             sleep(backoff.next()).await;
         }

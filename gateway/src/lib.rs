@@ -19,6 +19,7 @@ mod nearby;
 mod ping_log;
 mod pings;
 mod rate;
+mod searches;
 mod server;
 mod shared;
 mod stream;

@@ -11,7 +11,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Tokens, access::Restrictions, alias::AliasKey, board::Board, identity::Provider,
-    metrics::Metrics, rate::RiderRates, stream::Switchboard, tracker::LinkKey,
+    metrics::Metrics, rate::RiderRates, searches::Searches, stream::Switchboard, tracker::LinkKey,
 };
 
 /// The bytes of large HTTP bodies that may be half read at once.
@@ -29,6 +29,7 @@ pub struct Shared {
     pub rider_rates: Mutex<RiderRates>,
     pub quote_rates: Mutex<RiderRates>,
     pub board: Arc<Board>,
+    pub searches: Searches,
     pub switchboard: Switchboard,
     pub metrics: Metrics,
     pub ping_log: Option<crate::ping_log::PingLog>,
@@ -62,6 +63,7 @@ impl Shared {
             rider_rates: Mutex::default(),
             quote_rates: Mutex::default(),
             board: Arc::default(),
+            searches: Searches::default(),
             switchboard: Switchboard::default(),
             metrics: Metrics::new(),
             ping_log: None,

@@ -4,6 +4,7 @@
 pub mod access;
 pub mod admin;
 pub mod auth;
+pub mod booking;
 pub mod codec;
 pub mod driver;
 pub mod fare;

@@ -11,7 +11,7 @@ use crate::{
     id::{BadId, RiderId, Subject, check_id, checked_text},
     link::Call,
     store::{Scope, StoreReply},
-    trip::{Actor, StoreCall, TripId, calls},
+    trip::{Actor, BookingId, StoreCall, TripId, calls},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +48,12 @@ checked_text!(
 impl From<&TripId> for PaymentId {
     fn from(trip: &TripId) -> Self {
         Self(compact_str::format_compact!("{trip}"))
+    }
+}
+
+impl From<&BookingId> for PaymentId {
+    fn from(booking: &BookingId) -> Self {
+        Self(compact_str::format_compact!("{booking}"))
     }
 }
 

@@ -38,6 +38,7 @@ pub enum Code {
     IllegalTransition,
     DriverBusy,
     DriverBlocked,
+    SlotTaken,
 }
 
 impl Code {
@@ -51,6 +52,7 @@ impl Code {
             MethodNotAllowed => 405,
             LastWorker | Conflict | QuoteExpired | QuoteUsed | RiderBusy | OfferGone
             | IllegalTransition | DriverBusy | DriverBlocked => 409,
+            SlotTaken => 409,
             TooLarge => 413,
             Invalid | OutsideServiceArea | KeyReused => 422,
             RateLimited => 429,

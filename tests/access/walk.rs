@@ -27,7 +27,21 @@ type Names = BTreeMap<&'static str, String>;
 async fn names(scene: &mut Scene) -> Names {
     let (trip, offer) = scene.offer().await;
     let settings = &scene.ops.get("/v1/admin/config").await.expect(200)["settings"];
+    let (starts_at, ends_at) = (4_100_000_000_u64, 4_100_036_000_u64);
+    let draft = json!({"kind": "hourly", "lat": P.0, "lng": P.1, "hourly_rate": 1, "starts_at": starts_at, "ends_at": ends_at});
+    let listing = text(&scene.driver.post("/v1/listings", draft.clone()).await.expect(201)["id"]);
+    let hour = |listing: &str| json!({"listing_id": listing, "starts_at": starts_at, "ends_at": starts_at + 3600});
+    let reserve = scene.rider.request(reqwest::Method::POST, "/v1/bookings");
+    let booking =
+        send(reserve.header("idempotency-key", "1").json(&hour(&listing))).await.expect(201);
+    // Nobody may book their own listing, and the strangers have the parties' ids.
+    let other =
+        scene.ops.as_role("driver", "other").await.post("/v1/listings", draft.clone()).await;
     Names::from([
+        ("draft", draft.to_string()),
+        ("reservation", hour(&text(&other.expect(201)["id"])).to_string()),
+        ("listings", listing),
+        ("bookings", text(&booking["id"])),
         ("payments", trip.clone()),
         ("trips", trip),
         ("offers", offer),
@@ -168,6 +182,7 @@ async fn every_route_answers_only_those_whom_the_table_names() {
             }
             if standing == "a stranger" && refusal.is_none() {
                 assert!(!body.contains(&names["trips"]), "{} shows {who} the trip", route.call);
+                assert!(!body.contains(&names["bookings"]), "{}: {body}", route.call);
             }
             assert!(role != Role::Rider || !body.contains("car-77"), "{}: {body}", route.call);
         }

@@ -23,12 +23,20 @@ async fn scene(cluster: &mut Cluster) -> Value {
     let offer = async || driver.get("/v1/drivers/me/offers").await.body["offers"].get(0).cloned();
     let offer = cluster.until("an offer", offer).await.unwrap();
     let link = ops.post("/v1/admin/drivers/van/link", json!({})).await.expect(201);
+    let mut span = json!({"starts_at": "2099-01-01T08:00:00Z", "ends_at": "2099-01-01T09:00:00Z"});
+    let mut draft = json!({"kind": "hourly", "lat": P.0, "lng": P.1, "hourly_rate": 1});
+    draft.as_object_mut().unwrap().extend(span.as_object().unwrap().clone());
+    span["listing_id"] = driver.post("/v1/listings", draft).await.expect(201)["id"].take();
+    let reserve = rider.request(reqwest::Method::POST, "/v1/bookings").json(&span);
+    let booking = send(reserve.header("Idempotency-Key", "k")).await.expect(201);
     json!({
         "tokens": [rider.token, driver.token, ops.as_role("fleet", "depot").await.token, ops.token],
         "ids": {
             "trips": trip["id"], "payments": trip["id"], "offers": offer["id"],
             "drivers": "car", "track": link["path"].as_str().unwrap().rsplit('/').next(),
             "driver_id": "car", "quote_id": quote().await,
+            "listings": span["listing_id"], "listing_id": span["listing_id"],
+            "bookings": booking["id"], "kind": "hourly",
         },
     })
 }

@@ -1,7 +1,5 @@
 //! A small cluster with riders and drivers at one lot.
 
-use std::net::SocketAddr;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -29,14 +27,6 @@ pub struct Ride {
 
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text")).into()
-}
-
-/// Serves on a free loopback port until the test ends.
-pub async fn serve(router: axum::Router) -> SocketAddr {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let addr = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, router).into_future());
-    addr
 }
 
 /// Asks for a trip from `P` to `F`.

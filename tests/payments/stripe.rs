@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
 
-use crate::city::serve;
+use crate::support::serve;
 
 pub const KEY: &str = "sk_test_NeverInALog";
 
@@ -34,6 +34,7 @@ pub struct Intent {
     pub amount: u64,
     pub status: &'static str,
     pub received: u64,
+    pub refunds: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -71,6 +72,12 @@ impl Stripe {
         self.books.lock().chaos = Some(ChaCha8Rng::seed_from_u64(seed));
     }
 
+    #[allow(dead_code, reason = "only bookings are refunded")]
+    pub fn refunded(&self, payment: &str) -> u64 {
+        let books = self.books.lock();
+        books.intents.iter().filter(|it| it.payment == payment).flat_map(|it| &it.refunds).sum()
+    }
+
     /// What was taken for a trip, charge by charge, and whether anything is still held.
     pub fn taken(&self, trip: &str) -> (Vec<u64>, bool) {
         let books = self.books.lock();
@@ -102,12 +109,12 @@ async fn answer(
     body: String,
 ) -> Answer {
     assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
-    let form =
-        reqwest::Url::parse(&format!("form:?{body}")).unwrap().query_pairs().into_owned().collect();
+    let fields = format!("form:?{}", uri.query().unwrap_or(&body));
+    let form = reqwest::Url::parse(&fields).unwrap().query_pairs().into_owned().collect();
     let answer = {
         use Fault::*;
         let mut books = books.lock();
-        let aimed = books.fault_on.filter(|(end, _)| uri.path().ends_with(end)).map(|it| it.1);
+        let aimed = books.fault_on.filter(|(end, _)| uri.to_string().ends_with(end)).map(|it| it.1);
         let drawn = books.chaos.as_mut().map(|chaos| chaos.random_range(0..20));
         let faults = [Refuse, Ignore, DoAndRefuse, DoAndHang, DoTwice];
         let fault = aimed.or(drawn.and_then(|n: usize| faults.get(n).copied()));
@@ -129,6 +136,17 @@ async fn answer(
 }
 
 impl Books {
+    /// Makes a refund, or with no amount lists them. It gives back even more than was taken.
+    fn refund(&mut self, form: &BTreeMap<String, String>) -> Answer {
+        let intent = &mut self.intents[form["payment_intent"][3..].parse::<usize>().unwrap()];
+        let marks = json!({"hexhail_payment": intent.payment});
+        let shown = |amount| json!({"amount": amount, "status": "succeeded", "metadata": marks});
+        let made = form.get("amount").map(|amount| amount.parse::<u64>().unwrap());
+        intent.refunds.extend(made);
+        let all = || json!({"data": intent.refunds.iter().copied().map(shown).collect::<Value>()});
+        (StatusCode::OK, Json(made.map_or_else(all, shown)))
+    }
+
     fn carry_out(
         &mut self,
         path: &str,
@@ -148,12 +166,14 @@ impl Books {
                     amount: form["amount"].parse().unwrap(),
                     status: "requires_confirmation",
                     received: 0,
+                    refunds: Vec::new(),
                 });
                 (self.intents.len() - 1, None)
             }
             ["payment_intents", id, ref verb @ ..] => {
                 (id[3..].parse().unwrap(), verb.first().copied())
             }
+            ["refunds"] => return self.refund(form),
             _ => panic!("{path}"),
         };
         let intent = &mut self.intents[place];

@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
-use std::{path::Path, process::Output};
+use std::{net::SocketAddr, path::Path, process::Output};
 
 pub use hexhail_bench::cluster::{Cluster, Shape, Signal};
 use hexhail_protocol::link::tls;
@@ -23,6 +23,14 @@ const PATIENT: [&str; 2] = ["nearby.deadline=20s", "ring.dead_after=20s"];
 pub async fn start(shape: Shape, settings: &[&str]) -> Cluster {
     let settings = PATIENT.iter().chain(settings).map(|setting| setting.to_string()).collect();
     Cluster::start(Path::new(EXE), &Shape { settings, ..shape }).await.unwrap()
+}
+
+/// Serves on a free loopback port until the test ends.
+pub async fn serve(router: axum::Router) -> SocketAddr {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addr = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, router).into_future());
+    addr
 }
 
 /// Runs a command against the cluster's first gateway.

@@ -17,6 +17,7 @@ use hexhail_protocol::{
 };
 
 use crate::{
+    diary::Diary,
     ledger::Writes,
     outside::Duties,
     record::{Filed, Held, Key, Live, Market, Record, WebhookCursor},
@@ -41,6 +42,7 @@ pub struct Books {
     /// The time of the commands being decided.
     pub now: Timestamp,
     pub duties: Duties,
+    pub diary: Diary,
     live: Live,
     payments_due: BTreeSet<(Timestamp, PaymentId)>,
     deadlines: BTreeSet<(Timestamp, Key)>,
@@ -128,6 +130,7 @@ impl Books {
             Some(new) => self.live.insert(new.clone()),
             None => self.live.remove(&key),
         };
+        self.diary.follow(old.as_ref(), new.as_ref());
         let [was_due, due] = [&old, &new].map(|record| record.as_ref().and_then(Record::deadline));
         if was_due != due {
             was_due.map(|at| self.deadlines.remove(&(at, key.clone())));
@@ -213,6 +216,11 @@ impl Books {
     /// Whether the books say just what the disk does.
     pub fn is_clean(&self) -> bool {
         self.writes.is_empty()
+    }
+
+    /// How many records the next commit has so far.
+    pub fn unwritten(&self) -> usize {
+        self.writes.len()
     }
 
     /// What to commit, and then to tell followers.

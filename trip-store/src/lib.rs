@@ -1,14 +1,17 @@
-//! Hexhail's durable store of trips and of the cluster record.
+//! Hexhail's durable store of trips, bookings and of the cluster record.
 //!
 //! Each market lives in one shard, and a shard has one writer. The writer decides commands by the
 //! pure `rules`, on its `books`; commits many at once to a `ledger`, which is sled, PostgreSQL or
 //! the simulation's memory; and only then answers. It also calls the `outside`: the payment vendor
-//! and the webhooks. Whom to offer a trip to is the dispatcher's
+//! and the webhooks. Listings are searched in a `catalogue` beside it. Whom to offer a trip to is the dispatcher's
 //! business, and what the cluster record means is the ring's.
 
 mod archive;
+mod aside;
 mod books;
+mod catalogue;
 mod config;
+mod diary;
 mod error;
 mod ledger;
 mod outside;

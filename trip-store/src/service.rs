@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use hexhail_protocol::{
-    Code, Name,
+    Code, Name, Problem,
+    booking::*,
     id::RiderId,
     link::{Handlers, Node},
     oversight::*,
@@ -19,11 +20,14 @@ use crate::{
     config::Placement,
     ledger::Query,
     record::{ClusterEntry, Filed},
-    rules::{ActiveTrips, Command, LoadCluster, Request, SaveCluster, check_limit},
+    rules::{
+        ActiveBookings, ActiveTrips, Command, LoadCluster, Request, Reservation, SaveCluster,
+        check_limit,
+    },
     shard::Shard,
 };
 
-/// A trip goes ahead without its rider's name, rather than wait longer for another shard.
+/// A trip or booking goes ahead without its rider's name, rather than wait longer for another shard.
 const PROFILE_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct Service {
@@ -63,6 +67,16 @@ pub fn register(service: &Arc<Service>, handlers: &mut Handlers) {
         .on(service, decide::<SortLetters>)
         .on(service, decide::<SaveAudit>)
         .on(service, decide::<ReadBacklog>)
+        .on(service, decide::<Publish>)
+        .on(service, decide::<GetListing>)
+        .on(service, decide::<EditListing>)
+        .on(service, decide::<DeleteListing>)
+        .on(service, decide::<ListListings>)
+        .on(service, search_listings)
+        .on(service, reserve)
+        .on(service, decide::<MoveBooking>)
+        .on(service, decide::<GetBooking>)
+        .on(service, list_bookings)
         .on(service, list_audit)
         .on(service, list_trips)
         .on(service, list_events)
@@ -93,6 +107,19 @@ impl Service {
         };
         reply.ok()?
     }
+
+    /// The rider's profile, if the shard that `call` is about cannot read it itself.
+    async fn profile_for(
+        &self,
+        call: &impl StoreCall,
+        rider: &RiderId,
+    ) -> StoreReply<Option<Arc<Profile>>> {
+        if self.place(call) == 0 {
+            return Ok(None);
+        }
+        self.shard(call).term()?;
+        Ok(tokio::time::timeout(PROFILE_PATIENCE, self.rider_profile(rider)).await.ok().flatten())
+    }
 }
 
 async fn decide<C: Command + StoreCall>(service: Arc<Service>, call: C) -> StoreReply<C::Output> {
@@ -100,13 +127,44 @@ async fn decide<C: Command + StoreCall>(service: Arc<Service>, call: C) -> Store
 }
 
 async fn confirm(service: Arc<Service>, call: Confirm) -> StoreReply<Arc<Trip>> {
-    let (place, mut profile) = (service.place(&call), None);
-    if place > 0 {
-        service.shards[place].term()?;
-        let asked = tokio::time::timeout(PROFILE_PATIENCE, service.rider_profile(&call.rider));
-        profile = asked.await.ok().flatten();
+    let profile = service.profile_for(&call, &call.rider).await?;
+    service.shard(&call).ask(Request(call, profile)).await
+}
+
+async fn reserve(service: Arc<Service>, call: Reserve) -> StoreReply<Arc<Booking>> {
+    let profile = service.profile_for(&call, &call.rider).await?;
+    service.shard(&call).ask(Reservation(call, profile)).await
+}
+
+async fn search_listings(
+    service: Arc<Service>,
+    call: SearchListings,
+) -> StoreReply<Vec<Result<Finds, Problem>>> {
+    service.shard(&call).search(call).await
+}
+
+/// The one market that a list is of, if it is not of the whole shard.
+fn listed_market(watch: Watch, actor: &Actor) -> Option<Name> {
+    match (watch, actor) {
+        (Watch::Market(market), _) | (Watch::ShardOf(market), Actor::Driver(_)) => Some(market),
+        _ => None,
     }
-    service.shards[place].ask(Request(call, profile)).await
+}
+
+async fn list_bookings(service: Arc<Service>, call: ListBookings) -> StoreReply<Vec<Arc<Booking>>> {
+    let (shard, limit) = (service.shard(&call), check_limit(call.limit)? + 1);
+    let mut found = Vec::new();
+    // In this order, so that one which ends meanwhile is found twice and not never.
+    if call.active != Some(false) {
+        found = shard.ask(ActiveBookings(call.clone())).await?;
+    }
+    if call.active != Some(true) {
+        let market = listed_market(call.watch, &call.actor);
+        let query = Query::Bookings { actor: call.actor, market, before: call.before, limit };
+        found.extend(shard.select(query).await?.iter().filter_map(Booking::of).cloned());
+    }
+    let latest: BTreeMap<_, _> = found.into_iter().map(|it| (it.id.clone(), it)).collect();
+    Ok(latest.into_values().rev().take(limit).collect())
 }
 
 async fn list_trips(service: Arc<Service>, call: ListTrips) -> StoreReply<TripPage> {
@@ -118,10 +176,7 @@ async fn list_trips(service: Arc<Service>, call: ListTrips) -> StoreReply<TripPa
         found.extend(active.into_iter().map(|trip| (trip.id.clone(), trip)));
     }
     if call.active != Some(true) {
-        let market = match (call.watch, &call.actor) {
-            (Watch::Market(market), _) | (Watch::ShardOf(market), Actor::Driver(_)) => Some(market),
-            _ => None,
-        };
+        let market = listed_market(call.watch, &call.actor);
         let query =
             Query::Trips { actor: call.actor, market, before: call.before, limit: limit + 1 };
         let ended = shard.select(query).await?;

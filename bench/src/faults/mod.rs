@@ -59,12 +59,16 @@ pub async fn run(exe: &Path, sets: &[String], args: &Args) -> Result<Report> {
         }
         Ok(Report { drivers: args.drivers, streaming, scenarios })
     };
-    // Dying of the signal would leave the cluster's processes running.
+    unless_interrupted(all).await
+}
+
+/// Dying of a signal would leave the processes of `work`'s cluster running.
+pub(crate) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
     tokio::select! {
-        report = all => return report,
+        done = work => return done,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
         _ = hangup.recv() => {}

@@ -40,8 +40,10 @@ macro_rules! roles {
 
 roles! {
     Anyone = &Role::ALL;
+    Customer = &[Role::Rider, Role::Ops];
     Driver = &[Role::Driver];
     Fleet = &[Role::Fleet];
+    Manager = &[Role::Driver, Role::Ops];
     Ops = &[Role::Ops];
     Party = trips::ROLES;
     Rider = &[Role::Rider];

@@ -3,9 +3,11 @@
 mod access;
 mod admin;
 mod audit;
+mod bookings;
 mod extract;
 mod follow;
 mod listener;
+mod listings;
 mod marketplace;
 mod offers;
 mod oversight;
@@ -55,6 +57,8 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(follow::routes())
         .merge(offers::routes())
         .merge(profile::routes())
+        .merge(listings::routes())
+        .merge(bookings::routes())
         .merge(admin::routes())
         .merge(marketplace::routes())
         .merge(payments::routes())
@@ -75,6 +79,10 @@ fn with_common_parts(mut document: Value) -> Value {
     let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
     for call in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
         call["responses"]["default"] = refusal.clone();
+        let answers = call["responses"].as_object_mut().into_iter().flatten();
+        for (_, named) in answers.filter(|(status, _)| status.starts_with(['4', '5'])) {
+            named["content"] = refusal["content"].clone();
+        }
     }
     document
 }

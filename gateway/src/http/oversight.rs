@@ -55,6 +55,14 @@ impl Page {
         optional("cursor", self.cursor.as_deref())
     }
 
+    /// For a store that gives more than the limit if it has more: the page, and the next cursor.
+    pub fn cut<T>(&self, mut found: Vec<T>, cursor: fn(&T) -> String) -> (Vec<T>, Option<String>) {
+        let more = found.len() > self.limit() as usize;
+        found.truncate(self.limit() as usize);
+        let next = found.last().filter(|_| more).map(cursor);
+        (found, next)
+    }
+
     /// What was found, and the next cursor if the page is full.
     pub fn of<T: Clone>(
         &self,

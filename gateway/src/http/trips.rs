@@ -34,6 +34,7 @@ use crate::{
     shared::Shared,
 };
 
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const TRIPS_PER_PAGE: u32 = 100;
 
 pub fn routes() -> Routes {
@@ -76,13 +77,13 @@ async fn quote(
     Ok((StatusCode::CREATED, Json(shared.owner(&call).await?.as_ref().into())))
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<IdempotencyKey, Problem> {
+pub fn idempotency_key(headers: &HeaderMap) -> Result<IdempotencyKey, Problem> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Code::BadRequest.because(format!("Idempotency-Key: {cause}"))
     };
-    let key = headers.get("idempotency-key");
+    let key = headers.get(IDEMPOTENCY_KEY);
     let key =
-        key.ok_or_else(|| refuse(&"send a new one for each trip, and the same on a retry"))?;
+        key.ok_or_else(|| refuse(&"send a new one for each request, and the same on a retry"))?;
     str::from_utf8(key.as_bytes()).map_err(|bad| refuse(&bad))?.parse().map_err(|bad| refuse(&bad))
 }
 
@@ -136,21 +137,14 @@ struct ListParams {
     cursor: Option<String>,
 }
 
-/// List the caller's trips, or for ops everyone's
-#[utoipa::path(
-    get, path = "/v1/trips", tag = "trips", params(ListParams),
-    responses((status = 200, description = "Newest first.", body = TripList))
-)]
-async fn list(
-    shared: State,
-    Auth(caller, _): Auth<Party>,
-    Params(params): Params<ListParams>,
-) -> Answer<Json<TripList>> {
-    let (actor, settings) = (caller.actor()?, &shared.edition()?.settings);
-    let active = optional("active", params.active.map(|text| text.to_lowercase()).as_deref())?;
-    let before = optional::<TripId>("cursor", params.cursor.as_deref())?;
-    let limit = params.limit.unwrap_or(TRIPS_PER_PAGE);
-    let watches = match (optional("market", params.market.as_deref())?, &actor) {
+/// One for each shard that a list of the caller's must be gathered from.
+pub async fn watches(
+    shared: &Shared,
+    caller: &Caller,
+    market: Option<&str>,
+) -> Result<Vec<Watch>, Problem> {
+    let settings = &shared.edition()?.settings;
+    Ok(match (optional("market", market)?, caller.actor()?) {
         (Some(name), _) => {
             let market = &caller::market(settings, Some(&name))?.name;
             caller.reach("market", market, settings)?;
@@ -162,7 +156,24 @@ async fn list(
             let groups = shared.store(&GroupByShard(markets.collect())).await?.into_iter();
             groups.filter_map(|group| group.into_iter().next()).map(Watch::ShardOf).collect()
         }
-    };
+    })
+}
+
+/// List the caller's trips, or for ops everyone's
+#[utoipa::path(
+    get, path = "/v1/trips", tag = "trips", params(ListParams),
+    responses((status = 200, description = "Newest first.", body = TripList))
+)]
+async fn list(
+    shared: State,
+    Auth(caller, _): Auth<Party>,
+    Params(params): Params<ListParams>,
+) -> Answer<Json<TripList>> {
+    let actor = caller.actor()?;
+    let active = optional("active", params.active.map(|text| text.to_lowercase()).as_deref())?;
+    let before = optional::<TripId>("cursor", params.cursor.as_deref())?;
+    let limit = params.limit.unwrap_or(TRIPS_PER_PAGE);
+    let watches = watches(&shared, &caller, params.market.as_deref()).await?;
     let calls = watches.into_iter().map(|watch| ListTrips {
         watch,
         actor: actor.clone(),

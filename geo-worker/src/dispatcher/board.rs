@@ -28,6 +28,8 @@ pub(super) enum News {
         driver: Option<DriverId>,
         seen: Option<Arc<Trip>>,
     },
+    /// The store will not give the trip to this driver, who has a booking that it would run into.
+    Excluded(TripId, DriverId),
     Settings,
 }
 
@@ -60,6 +62,8 @@ pub(super) struct Board {
 struct Entry {
     trip: Arc<Trip>,
     stage: Stage,
+    /// Drivers whom the store has ruled out.
+    excluded: Vec<DriverId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,6 +135,9 @@ impl Board {
                     self.queue(&trip);
                 }
             }
+            News::Excluded(trip, driver) => {
+                self.trips.entry(trip).and_modify(|entry| entry.excluded.push(driver));
+            }
             News::Settings => {}
         }
     }
@@ -145,7 +152,7 @@ impl Board {
     fn take(&mut self, trip: Arc<Trip>, now: Timestamp) {
         let id = trip.id.clone();
         let mut stage = Stage::Settled;
-        if let Some(Entry { trip: old, stage: was }) = self.trips.get(&id) {
+        if let Some(Entry { trip: old, stage: was, .. }) = self.trips.get(&id) {
             if old.version >= trip.version {
                 return;
             }
@@ -164,7 +171,8 @@ impl Board {
             let vehicle = self.wants(&trip).unwrap_or_default();
             self.matcher.busy(driver.clone(), outlook(&trip, vehicle, now));
         }
-        self.trips.insert(id.clone(), Entry { trip, stage });
+        let excluded = self.trips.get(&id).map(|old| old.excluded.clone()).unwrap_or_default();
+        self.trips.insert(id.clone(), Entry { trip, stage, excluded });
         if stage == Stage::Settled {
             self.queue(&id);
         }
@@ -194,12 +202,13 @@ impl Board {
 
     /// Puts a settled trip in the matcher if it needs an offer, and takes it out if not.
     fn queue(&mut self, id: &TripId) {
-        let trip = &*self.trips[id].trip;
+        let Entry { trip, excluded, .. } = &self.trips[id];
         if !needs_offer(trip) {
             return self.matcher.forget(id);
         }
         if let Some(wants) = self.wants(trip) {
             let rider = trip.rider.as_str().parse().ok();
+            let had_it = trip.offered.iter().chain(&trip.quit);
             let request = Request {
                 pickup: trip.quote.pickup,
                 dropoff: trip.quote.dropoff,
@@ -207,7 +216,7 @@ impl Board {
                 wants,
                 since: trip.matching_since,
                 offers: trip.offers_made,
-                barred: trip.offered.iter().chain(&trip.quit).cloned().chain(rider).collect(),
+                barred: had_it.chain(excluded).cloned().chain(rider).collect(),
                 queue_zone: self.zones.queue_at(trip.quote.pickup).cloned(),
             };
             self.matcher.wait(id.clone(), request);

@@ -97,7 +97,9 @@ async fn write(desk: &Desk, pairing: &Pairing, claim: Claim) -> Option<Attempt> 
         let release = Release { id, record: Arc::clone(&attempt.driver) };
         let release = desk.worker.router.ask_owner(&desk.market, driver.as_str(), &release);
         let _ = timeout(OWNER_PATIENCE, release).await;
-        if unmet != Unmet::DriverChanged && attempt.trip.version == trip.version {
+        if unmet == Unmet::Excluded {
+            desk.tell(News::Excluded(trip.id.clone(), driver.clone()));
+        } else if unmet != Unmet::DriverChanged && attempt.trip.version == trip.version {
             sleep(RETRY_PAUSE).await;
         }
     }

@@ -3,6 +3,7 @@
 //! They are stored and sent as JSON, so a new field needs only a default. In a config file, a key
 //! `NAME_file` stands for `NAME` with that file's text as its value.
 
+pub mod bookings;
 mod edition;
 pub mod marketplace;
 
@@ -59,6 +60,7 @@ pub struct Settings {
     pub routing: marketplace::Routing,
     pub surge: marketplace::Surge,
     pub trails: crate::trail::Trails,
+    pub bookings: bookings::Bookings,
     /// The first is the default.
     pub products: Vec<Product>,
     /// The first is the default, and wins where areas overlap.
@@ -163,6 +165,7 @@ impl Default for Settings {
             routing: Default::default(),
             surge: Default::default(),
             trails: Default::default(),
+            bookings: Default::default(),
             products: vec![product("standard", false), product("xl", false), product("bike", true)],
             markets: vec![Market::named(Name::known("default"))],
         }
@@ -240,6 +243,7 @@ impl Settings {
         within("trails.retention", trails.retention, ms(100)..=secs(3650 * 86_400))?;
         within("trails.flush_every", trails.flush_every, ms(50)..=secs(30))?;
         within("trails.silent_after", trails.silent_after, trails.flush_every * 2..=secs(86_400))?;
+        self.bookings.validate()?;
         distinct("tags", self.tags.iter(), 0..=TAGS_MAX)?;
         distinct("products", self.products.iter().map(|product| &product.name), 1..=PRODUCTS_MAX)?;
         distinct("markets", self.markets.iter().map(|market| &market.name), 1..=MARKETS_MAX)?;

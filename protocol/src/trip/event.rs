@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{OfferId, Party, TripId, TripStatus};
-use crate::{DriverId, Name, Timestamp, id::Subject};
+use super::{BookingId, OfferId, Party, TripId, TripStatus};
+use crate::{DriverId, Name, Timestamp, booking::BookingStatus, id::Subject};
 
 /// One change, written in the same transaction as the change. It holds no coordinates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -21,16 +21,23 @@ pub struct Event {
     pub trip_id: Option<TripId>,
     /// The trip's status afterwards.
     pub status: Option<TripStatus>,
-    /// The trip's version afterwards.
+    /// The trip's or booking's version afterwards.
     pub version: Option<u64>,
     pub driver_id: Option<DriverId>,
     pub offer_id: Option<OfferId>,
     /// The quote of a trip that was requested or sent elsewhere, the fare of one that was
-    /// completed, the fee of one that was cancelled, or the sum that a payment is about.
+    /// completed, the fee of one that was cancelled, the price of a booking, or the sum that a
+    /// payment is about.
     pub amount: Option<u64>,
-    /// Why the trip was cancelled, or its driver left it.
+    /// Why the trip or booking was cancelled, or why a trip's driver left it.
     #[serde(default)]
     pub reason: Option<String>,
+    /// With this, `driver_id` is the provider.
+    #[serde(default)]
+    pub booking_id: Option<BookingId>,
+    /// The booking's status afterwards.
+    #[serde(default)]
+    pub booking_status: Option<BookingStatus>,
 }
 
 /// Append only: the position is the binary form.
@@ -68,4 +75,14 @@ pub enum EventKind {
     PaymentFailed,
     PaymentRefunded,
     PaymentWrittenOff,
+    // Each of these is the booking's new status.
+    BookingHeld,
+    BookingPending,
+    BookingConfirmed,
+    BookingRejected,
+    BookingExpired,
+    BookingCancelled,
+    BookingRefunded,
+    /// A confirmed booking's span is over. Its status stays.
+    BookingEnded,
 }

@@ -122,6 +122,14 @@ market_id!(
     /// Made with the time of the offer.
     OfferId, "offer"
 );
+market_id!(
+    /// Made with the time at which it was listed.
+    ListingId, "listing"
+);
+market_id!(
+    /// Made with the time of the reservation.
+    BookingId, "booking"
+);
 
 /// Names one lease on a driver. Whoever asks for the lease draws it at random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

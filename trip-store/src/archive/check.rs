@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hexhail_protocol::{DriverId, Name, trip::*};
 use serde::Serialize;
 
-use super::{Contents, Counts};
+use super::{Contents, Counts, check_bookings};
 use crate::{
     StoreError,
     record::{Live, Record},
@@ -41,6 +41,10 @@ struct Sums {
     trip_events: u64,
     trips_driven: u64,
     trips_of_drivers: u64,
+    bookings: u128,
+    bookings_reserved: u128,
+    booking_versions: u64,
+    booking_events: u64,
 }
 
 pub async fn check(contents: Contents) -> Result<Report, StoreError> {
@@ -54,7 +58,7 @@ pub async fn check(contents: Contents) -> Result<Report, StoreError> {
 }
 
 impl Report {
-    fn require(&mut self, holds: bool, fault: impl FnOnce() -> String) {
+    pub(super) fn require(&mut self, holds: bool, fault: impl FnOnce() -> String) {
         self.fault_count += u64::from(!holds);
         if !holds && self.faults.len() < FAULTS_LISTED_MAX {
             self.faults.push(fault());
@@ -70,7 +74,8 @@ impl Checker {
             Record::Event(event) => {
                 sums.events += 1;
                 sums.last_event = sums.last_event.max(event.seq);
-                sums.trip_events += u64::from(event.version.is_some());
+                sums.trip_events += u64::from(event.version.is_some() && event.trip_id.is_some());
+                sums.booking_events += u64::from(event.booking_id.is_some());
             }
             Record::Confirmation(first) => {
                 sums.trips_confirmed = sums.trips_confirmed.wrapping_add(first.trip.token());
@@ -82,6 +87,14 @@ impl Checker {
                 sums.trips_driven += u64::from(!trip.status.is_active() && trip.driver.is_some());
                 sums.trips_driven += trip.quit.len() as u64;
                 check_trip(trip, &mut self.report);
+            }
+            Record::Reserved(first) => {
+                sums.bookings_reserved = sums.bookings_reserved.wrapping_add(first.booking.token());
+            }
+            Record::Booking(booking) => {
+                sums.bookings = sums.bookings.wrapping_add(booking.id.token());
+                sums.booking_versions += booking.version;
+                check_bookings::check_one(booking, &mut self.report);
             }
             _ => {}
         }
@@ -99,7 +112,16 @@ impl Checker {
             require(sums.trips == sums.trips_confirmed, "its trips and their keys do not pair up");
             require(sums.trip_versions == sums.trip_events, "a change to a trip has no event");
             require(sums.trips_driven == sums.trips_of_drivers, "a driver's trip count is wrong");
+            require(
+                sums.bookings == sums.bookings_reserved,
+                "its bookings and keys do not pair up",
+            );
+            require(
+                sums.booking_versions == sums.booking_events,
+                "a booking's change has no event",
+            );
         }
+        check_bookings::check_live(&live, &mut report);
 
         // A driver's one record names one thing, so whatever else names the driver is a second.
         let holds = |trip: &TripId, driver: &DriverId, offer: Option<&OfferId>| {

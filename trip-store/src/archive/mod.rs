@@ -3,6 +3,7 @@
 //! These are for tools, and block on their files.
 
 mod check;
+mod check_bookings;
 mod file;
 pub(crate) mod remote;
 

@@ -12,7 +12,7 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 use hexhail_protocol::{
     Name, Timestamp,
     ring::Addr,
-    trip::{Actor, TripId},
+    trip::{Actor, BookingId, TripId},
 };
 use hexhail_ring::keeper::Term;
 
@@ -47,6 +47,13 @@ pub enum Query {
         actor: Actor,
         market: Option<Name>,
         before: Option<TripId>,
+        limit: usize,
+    },
+    /// As for trips.
+    Bookings {
+        actor: Actor,
+        market: Option<Name>,
+        before: Option<BookingId>,
         limit: usize,
     },
     Events {

@@ -7,8 +7,9 @@ use std::{
 };
 
 use hexhail_protocol::{
-    Name, Timestamp,
-    trip::{Actor, Event, Trip, TripId},
+    DriverId, Name, Timestamp,
+    id::RiderId,
+    trip::{Actor, Event, TripId},
 };
 use hexhail_ring::keeper::Term;
 
@@ -28,9 +29,9 @@ const STAMP: u8 = 0;
 /// Apart from the rest, so that opening a store reads none of its history.
 const LIVE: u8 = 1;
 const SETTLED: u8 = 2;
-const TRIPS_OF_RIDER: u8 = 3;
-const TRIPS_OF_DRIVER: u8 = 4;
-const TRIPS_OF_MARKET: u8 = 5;
+/// Lists of what has ended: of a rider, of a driver and of a market.
+const TRIPS_OF: [u8; 3] = [3, 4, 5];
+const BOOKINGS_OF: [u8; 3] = [6, 7, 8];
 
 const DELETES_PER_BATCH: usize = 4096;
 /// A longer value is cut up on sled, of whose pages each holds some 17.
@@ -168,20 +169,34 @@ impl Shelf {
                 self.table.range((start, end)).rev().take(limit).flat_map(unpack).collect()
             }
             Query::Trips { actor, market, before, limit } => {
-                let trips = (SETTLED, Kind::Trip as u8).to_bytes();
-                let list = list_of(&actor, market.as_ref()).unwrap_or_else(|| trips.clone());
-                let (start, mut end) = under(list.clone());
-                if let Some(before) = before {
-                    end = Excluded([&list[..], &before.to_bytes()].concat());
-                }
-                let wanted = |trip: &Record| market.is_none() || trip.market() == market.as_ref();
-                let listed = self.table.range((start, end)).rev().map(|entry| {
-                    let trip = self.record([&trips[..], &entry?.0[list.len()..]].concat())?;
-                    trip.ok_or_else(|| StoreError::unreadable("a listed trip is missing"))
-                });
-                listed.filter(|trip| trip.as_ref().map_or(true, wanted)).take(limit).collect()
+                self.ended(Kind::Trip, &actor, market, before.map(|id| id.to_bytes()), limit)
+            }
+            Query::Bookings { actor, market, before, limit } => {
+                self.ended(Kind::Booking, &actor, market, before.map(|id| id.to_bytes()), limit)
             }
         }
+    }
+
+    fn ended(
+        &self,
+        kind: Kind,
+        actor: &Actor,
+        market: Option<Name>,
+        before: Option<Vec<u8>>,
+        limit: usize,
+    ) -> Result<Vec<Record>, StoreError> {
+        let all = (SETTLED, kind as u8).to_bytes();
+        let list = list_of(kind, actor, market.as_ref()).unwrap_or_else(|| all.clone());
+        let (start, mut end) = under(list.clone());
+        if let Some(before) = before {
+            end = Excluded([&list[..], &before].concat());
+        }
+        let wanted = |record: &Record| market.is_none() || record.market() == market.as_ref();
+        let listed = self.table.range((start, end)).rev().map(|entry| {
+            let record = self.record([&all[..], &entry?.0[list.len()..]].concat())?;
+            record.ok_or_else(|| StoreError::unreadable("a listed record is missing"))
+        });
+        listed.filter(|record| record.as_ref().map_or(true, wanted)).take(limit).collect()
     }
 
     pub fn commit(&mut self, term: Term, writes: Writes) -> Result<(), StoreError> {
@@ -211,9 +226,15 @@ impl Shelf {
             if held == Held::WhileLive {
                 batch.push(((LIVE, key).to_bytes(), None));
             }
-            if let Some(Record::Trip(trip)) = record {
-                batch.extend(listings(trip).map(|key| (key, Some(Vec::new()))));
-            }
+            batch.extend(match record {
+                Some(Record::Trip(it)) => {
+                    list_keys(TRIPS_OF, (&it.id, it.id.market()), &it.rider, it.driver.as_ref())
+                }
+                Some(Record::Booking(it)) => {
+                    list_keys(BOOKINGS_OF, (&it.id, it.id.market()), &it.rider, Some(&it.provider))
+                }
+                _ => Batch::new(),
+            });
         }
         if let Some(frozen) = &mut self.frozen
             && !frozen.preserve(&*self.table, &batch)?
@@ -298,18 +319,24 @@ fn unpack(entry: Result<Entry, StoreError>) -> Vec<Result<Record, StoreError>> {
     records.unwrap_or_else(|error| vec![Err(error)])
 }
 
-/// What comes before the trip's id in the keys of a list of ended trips.
-fn list_of(actor: &Actor, market: Option<&Name>) -> Option<Vec<u8>> {
+/// What comes before the id in the keys of a list of ended trips or bookings.
+fn list_of(kind: Kind, actor: &Actor, market: Option<&Name>) -> Option<Vec<u8>> {
+    let [of_rider, of_driver, of_market] = if kind == Kind::Trip { TRIPS_OF } else { BOOKINGS_OF };
     Some(match actor {
-        Actor::Rider(rider) => (TRIPS_OF_RIDER, rider).to_bytes(),
-        Actor::Driver(driver) => (TRIPS_OF_DRIVER, market?, driver).to_bytes(),
-        Actor::Ops(_) => (TRIPS_OF_MARKET, market?).to_bytes(),
+        Actor::Rider(rider) => (of_rider, rider).to_bytes(),
+        Actor::Driver(driver) => (of_driver, market?, driver).to_bytes(),
+        Actor::Ops(_) => (of_market, market?).to_bytes(),
     })
 }
 
-fn listings(trip: &Trip) -> impl Iterator<Item = Vec<u8>> {
-    let (id, market) = (&trip.id, trip.id.market());
-    let of_driver = trip.driver.as_ref().map(|d| ((TRIPS_OF_DRIVER, market, d), id).to_bytes());
-    let of_rider = (TRIPS_OF_RIDER, &trip.rider, id).to_bytes();
-    [of_rider, (TRIPS_OF_MARKET, market, id).to_bytes()].into_iter().chain(of_driver)
+/// The keys that put an ended trip or booking in its lists.
+fn list_keys(
+    [of_rider, of_driver, of_market]: [u8; 3],
+    (id, market): (impl KeyBytes, &Name),
+    rider: &RiderId,
+    driver: Option<&DriverId>,
+) -> Batch {
+    let of_driver = driver.map(|driver| ((of_driver, market, driver), &id).to_bytes());
+    let keys = [(of_rider, rider, &id).to_bytes(), (of_market, market, &id).to_bytes()];
+    keys.into_iter().chain(of_driver).map(|key| (key, Some(Vec::new()))).collect()
 }

@@ -8,7 +8,7 @@ use std::{
 use hexhail_protocol::{
     DriverId, Name, Timestamp,
     oversight::DeadLetter,
-    trip::{Event, TripId},
+    trip::{BookingId, Event, TripId},
 };
 
 use super::Retries;
@@ -17,12 +17,13 @@ use crate::rules::oversight::Progress;
 /// Past this the log is left unread, on disk.
 const EVENTS_MAX: usize = 8192;
 
-/// Events that must arrive in order: a trip's, or else a driver's.
-type Lane = (Name, Option<TripId>, Option<DriverId>);
+/// Events that must arrive in order: a trip's, a booking's, or else a driver's.
+type Lane = (Name, Option<TripId>, Option<BookingId>, Option<DriverId>);
 
 fn lane(event: &Event) -> Lane {
-    let driver = event.driver_id.clone().filter(|_| event.trip_id.is_none());
-    (event.market.clone(), event.trip_id.clone(), driver)
+    let (trip, booking) = (event.trip_id.clone(), event.booking_id.clone());
+    let driver = event.driver_id.clone().filter(|_| trip.is_none() && booking.is_none());
+    (event.market.clone(), trip, booking, driver)
 }
 
 fn place(event: &Event) -> (Name, u64) {

@@ -4,7 +4,7 @@ use hexhail_protocol::{
     DriverId, Name,
     id::RiderId,
     payment::PaymentId,
-    trip::{IdempotencyKey, OfferId, QuoteId, TripId},
+    trip::{BookingId, IdempotencyKey, ListingId, OfferId, QuoteId, TripId},
 };
 
 pub trait KeyBytes {
@@ -34,7 +34,9 @@ key_bytes!(Name, DriverId, RiderId, PaymentId, IdempotencyKey => |text, bytes| {
     bytes.extend_from_slice(text.as_str().as_bytes());
     bytes.push(0)
 });
-key_bytes!(QuoteId, TripId, OfferId => |id, bytes| (id.token(), id.market()).append_to(bytes));
+key_bytes!(QuoteId, TripId, OfferId, ListingId, BookingId => |id, bytes| {
+    (id.token(), id.market()).append_to(bytes)
+});
 
 impl<T: KeyBytes> KeyBytes for &T {
     fn append_to(&self, bytes: &mut Vec<u8>) {

@@ -4,6 +4,7 @@
 //! (and a column, in a new migration). A new kind needs a line in `kinds!`, a [`Stored`] and a
 //! table. No code, name or key of a released kind may ever change.
 
+mod bookings;
 mod key;
 mod kinds;
 mod outbox;
@@ -12,13 +13,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use hexhail_protocol::{
     Name, Timestamp,
+    booking::{Booking, Listing},
     oversight::{AuditEntry, DeadLetter},
     payment::Payment,
     trip::{Checkpoint, DriverRecord, Event, Offer, Trip},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub use self::{key::KeyBytes, kinds::*, outbox::*};
+pub use self::{bookings::*, key::KeyBytes, kinds::*, outbox::*};
 use crate::StoreError;
 
 /// Whether the writer holds the records of a kind in RAM.
@@ -195,6 +197,12 @@ kinds! {
     23 trails: Trail(Trail),
     24 trail_chunks: TrailChunk(TrailChunk),
     25 audit: Audit(AuditEntry),
+    // Bookings load before listings, whose free time is then worked out only once.
+    40 bookings: Booking(Booking),
+    41 listings: Listing(Listing),
+    42 providers: Provider(Provider),
+    43 booking_keys: Reserved(BookingKey),
+    44 listing_keys: Published(ListingKey),
 }
 
 impl Kind {
@@ -213,7 +221,7 @@ pub struct Stamp {
 }
 
 /// Raised by a version that stores anything which earlier ones would misread or drop.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 pub fn check_format(format: u32) -> Result<(), StoreError> {
     if format <= FORMAT {

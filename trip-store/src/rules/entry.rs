@@ -95,6 +95,8 @@ pub fn bare_event(market: &Name, at: Timestamp, kind: EventKind, by: Party) -> E
         offer_id: None,
         amount: None,
         reason: None,
+        booking_id: None,
+        booking_status: None,
     }
 }
 

@@ -3,8 +3,10 @@
 //! A command reads and checks everything first, and writes last, so one that stops has changed
 //! nothing. It must also find that an earlier copy of it has run, and then change nothing more.
 
+mod bookings;
 mod dropoff;
 mod entry;
+mod listings;
 mod notes;
 mod offers;
 pub mod oversight;
@@ -18,6 +20,7 @@ use hexhail_protocol::{Code, Name, Problem, trip::*};
 #[cfg(test)]
 pub use self::entry::bare_event;
 pub use self::{
+    bookings::{ActiveBookings, Reservation},
     notes::{LoadCluster, SaveCluster},
     reads::{ActiveTrips, Snapshot},
     trips::Request,
@@ -53,7 +56,8 @@ pub fn expire(books: &mut Books, limit: usize) {
         match books.pop_due() {
             Some(Key::Offer(id)) => offers::expire(books, &id),
             Some(Key::Trip(id)) => trips::expire(books, &id),
-            Some(key @ Key::Quote(_)) => books.write(key, None),
+            Some(Key::Booking(id)) => bookings::expire(books, &id),
+            Some(key @ (Key::Quote(_) | Key::Listing(_))) => books.write(key, None),
             Some(key) => unreachable!("a {:?} has no deadline", key.kind()),
             None => return,
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hexhail_protocol::{Code, Name, trip::*};
 
-use super::{Class, Command, check_epoch, refuse};
+use super::{Class, Command, check_epoch, listings, refuse};
 use crate::{
     books::{Books, Halt},
     record::{ClusterEntry, DriverProfile, Record, RiderProfile},
@@ -87,7 +87,10 @@ impl Command for SaveProfile {
         let profile = Arc::clone(&self.profile);
         match self.of.clone() {
             Person::Rider(id) => drop(books.put(RiderProfile { id, profile })),
-            Person::Driver(market, id) => drop(books.put(DriverProfile { market, id, profile })),
+            Person::Driver(market, id) => {
+                listings::show_profile(books, &market, &id, &profile);
+                books.put(DriverProfile { market, id, profile });
+            }
         }
         Ok(())
     }

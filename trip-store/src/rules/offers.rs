@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hexhail_protocol::{Code, DriverId, Name, trip::*};
 
 use super::{
-    Class, Command, check_move,
+    Class, Command, bookings, check_move,
     entry::{Entry, bare_event, driver},
     not_found, refuse, trips,
 };
@@ -61,9 +61,10 @@ impl Command for WriteOffer {
         let record = driver(books, id.market(), &claim.driver);
         let as_seen = trip.version == self.trip_version && trip.offer.is_none();
         let open = trip.status == TripStatus::Matching && books.now < trip.matching_deadline();
+        let booked = bookings::is_in_the_way(books, &trip, &claim.driver, self.eta_s);
         let unmet = flaw(books, claim, self.epoch, &record)
             .or((!as_seen || !open).then_some(Unmet::TripChanged))
-            .or((!trip.may_go_to(&claim.driver)).then_some(Unmet::Excluded));
+            .or((booked || !trip.may_go_to(&claim.driver)).then_some(Unmet::Excluded));
         if unmet.is_some() {
             return Ok(attempt(books, unmet, trip, claim));
         }
@@ -128,6 +129,9 @@ impl Command for Assign {
         check_move(&trip, TripStatus::Accepted, Party::Ops)?;
         if claim.driver.as_str() == trip.rider.as_str() {
             return refuse(Code::Invalid, "driver_id: nobody may drive their own trip");
+        }
+        if bookings::is_in_the_way(books, &trip, &claim.driver, trip.eta_s) {
+            return refuse(Code::DriverBusy, "driver_id: the trip would run into their booking");
         }
         let record = driver(books, market, &claim.driver);
         // The trip's own offer is about to be withdrawn, so it does not make its driver busy.

@@ -1,6 +1,6 @@
 //! What is owed, and which call to the vendor brings that about.
 //!
-//! A trip's change only says what is wanted, by [`open`] and [`owe`]. The collector then makes one
+//! A trip's or booking's change only says what is wanted, by [`open`] and [`owe`]. The collector then makes one
 //! call at a time, and records each outcome before the next. An intent moves no money until its id
 //! is on disk, and can be captured only once, so no crash or lost answer can charge twice.
 
@@ -10,10 +10,17 @@ use std::{
 };
 
 use hexhail_dispatch::fare;
-use hexhail_protocol::{Code, Name, Timestamp, fare::Currency, id::*, payment::*, trip::*};
+use hexhail_protocol::{
+    Code, Name, Timestamp,
+    booking::{Booking, BookingStatus},
+    fare::Currency,
+    id::*,
+    payment::*,
+    trip::*,
+};
 
 use super::{
-    Class, Command, check_limit,
+    Class, Command, bookings, check_limit,
     entry::{Entry, bare_event},
     not_found, offers, refuse, trips,
 };
@@ -153,37 +160,43 @@ fn schedule(books: &mut Books, mut payment: Payment, at: Timestamp) -> Arc<Payme
 /// What a payment is for, as it is now.
 enum Purchase {
     Trip(Arc<Trip>),
+    Booking(Arc<Booking>),
 }
 
 impl Purchase {
     fn of(books: &mut Books, payment: &Payment) -> Result<Self, Halt> {
+        if let Ok(booking) = payment.id.as_str().parse() {
+            return Ok(Self::Booking(bookings::find(books, &booking)?));
+        }
         let trip = payment.id.as_str().parse().map_err(|_| not_found("trip"))?;
         Ok(Self::Trip(trips::find(books, &trip)?))
     }
 
     /// Whether it is early enough to call it off for a declined card.
-    fn can_be_called_off(&self) -> bool {
-        let Self::Trip(trip) = self;
-        trip.status.may_become(TripStatus::Cancelled, Party::System)
+    fn can_be_called_off(&self, now: Timestamp) -> bool {
+        match self {
+            Self::Trip(trip) => trip.status.may_become(TripStatus::Cancelled, Party::System),
+            Self::Booking(booking) => {
+                bookings::check_move(booking, BookingStatus::Cancelled, Party::System, now).is_ok()
+            }
+        }
     }
 
     /// Shows the payment's new status on it, and logs that.
     fn tell(self, books: &mut Books, payment: &Payment, operator: Option<Subject>) {
-        let Self::Trip(trip) = self;
-        let by = if operator.is_some() { Party::Ops } else { Party::System };
+        let trip = match self {
+            Self::Trip(trip) => trip,
+            Self::Booking(it) => {
+                return drop(bookings::show_payment(books, &it, payment, operator));
+            }
+        };
         let trip =
             Trip { payment_status: payment.status, version: trip.version + 1, ..(*trip).clone() };
         let event = Event {
-            operator,
             trip_id: Some(trip.id.clone()),
             status: Some(trip.status),
             version: Some(trip.version),
-            amount: Some(match payment.status {
-                PaymentStatus::Captured => payment.paid(),
-                PaymentStatus::Refunded => payment.charges.iter().map(|c| c.refunded).sum(),
-                _ => payment.owed.unwrap_or(payment.hold),
-            }),
-            ..bare_event(&payment.market, books.now, event_kind(payment.status), by)
+            ..event(books, payment, operator)
         };
         let trip = books.put(trip);
         // Followers keep only what is under way, and an ended trip's driver may be on another.
@@ -191,12 +204,32 @@ impl Purchase {
         books.log(event, Change { trip: live, ..Change::default() });
         if payment.status == PaymentStatus::Declined {
             let mut entry = Entry::new(&offers::close(books, trip, OfferStatus::Withdrawn));
-            let reason = Some("payment_declined".into());
-            entry.trip.cancellation = Some(Cancellation { by, at: books.now, reason, fee: 0 });
+            entry.trip.cancellation = Some(declined(books));
             (entry.trip.status, entry.amount) = (TripStatus::Cancelled, Some(0));
             entry.free_driver(books);
-            entry.post(books, EventKind::TripCancelled, by);
+            entry.post(books, EventKind::TripCancelled, Party::System);
         }
+    }
+}
+
+/// The cancellation that a declined card brings.
+pub fn declined(books: &Books) -> Cancellation {
+    let reason = Some("payment_declined".into());
+    Cancellation { by: Party::System, at: books.now, reason, fee: 0 }
+}
+
+/// The event of a payment's new status, with nothing yet of what it is for.
+pub fn event(books: &Books, payment: &Payment, operator: Option<Subject>) -> Event {
+    let by = if operator.is_some() { Party::Ops } else { Party::System };
+    let amount = Some(match payment.status {
+        PaymentStatus::Captured => payment.paid(),
+        PaymentStatus::Refunded => payment.charges.iter().map(|charge| charge.refunded).sum(),
+        _ => payment.owed.unwrap_or(payment.hold),
+    });
+    Event {
+        operator,
+        amount,
+        ..bare_event(&payment.market, books.now, event_kind(payment.status), by)
     }
 }
 
@@ -260,7 +293,7 @@ impl Command for RecordOutcome {
             }
             Outcome::Declined(cause) => {
                 (new.intent, new.cause) = (None, Some(cause));
-                if purchase.can_be_called_off() {
+                if purchase.can_be_called_off(books.now) {
                     (new.status, new.owed) = (PaymentStatus::Declined, Some(0));
                 } else if next_order(&new).is_some() {
                     new.status = PaymentStatus::Failed;

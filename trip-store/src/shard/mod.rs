@@ -6,7 +6,8 @@ mod writer;
 use std::{sync::Arc, time::Duration};
 
 use hexhail_protocol::{
-    Code, Name,
+    Code, Name, Problem,
+    booking::{Finds, SearchListings},
     link::Node,
     ring::Addr,
     store::{StoreRefusal, StoreReply},
@@ -23,7 +24,9 @@ use tokio_util::sync::CancellationToken;
 use self::{log::Log, writer::Job};
 use crate::{
     StoreError,
+    aside::in_bulk,
     books::Books,
+    catalogue::Catalogue,
     ledger::{Lease, Ledger, Query},
     outside::Duties,
     record::Record,
@@ -59,6 +62,7 @@ pub struct Tenure {
     term: Term,
     queue: mpsc::Sender<Box<dyn Job>>,
     log: Log,
+    catalogue: Arc<Catalogue>,
     /// By our own clock, and always before the database would let another process take over.
     lease_ends: Mutex<Option<Instant>>,
 }
@@ -127,6 +131,12 @@ impl Shard {
         tenure.holds().and(found)
     }
 
+    pub async fn search(&self, call: SearchListings) -> StoreReply<Vec<Result<Finds, Problem>>> {
+        let tenure = self.tenure()?;
+        let found = tenure.catalogue.search(call).await;
+        tenure.holds().map(|()| found)
+    }
+
     pub async fn follow(&self, Follow { watch, after, wait }: Follow) -> StoreReply<Feed> {
         let tenure = self.tenure()?;
         let store = tenure.term.store;
@@ -190,9 +200,12 @@ impl Shard {
     ) -> Result<(), StoreError> {
         let (queue, jobs) = mpsc::channel(QUEUE_MAX);
         let lease_ends = Mutex::new(self.ledger.lease().map(|lease| trusted(asked, lease)));
-        let tenure = Arc::new(Tenure { term, queue, log: Log::default(), lease_ends });
+        let (log, catalogue) = Default::default();
+        let tenure = Arc::new(Tenure { term, queue, log, catalogue, lease_ends });
         let serve = async {
-            let books = Books::new(self.ledger.load().await?, self.duties.clone());
+            let (live, duties) = (self.ledger.load().await?, self.duties.clone());
+            let mut books = in_bulk(live, |live| Books::new(live, duties)).await;
+            tenure.catalogue.post(books.diary.take_news());
             tenure.log.start_at(books.position());
             self.role.send_replace(Role::Writer(Arc::clone(&tenure)));
             tracing::debug!(shard = %self.name, fence = term.fence, "this process writes the shard");

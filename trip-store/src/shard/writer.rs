@@ -102,6 +102,7 @@ pub async fn run(
         if !writes.is_empty() {
             ledger.commit(tenure.term, writes).await?;
             tenure.log.extend(changes);
+            tenure.catalogue.post(books.diary.take_news());
         }
         decided.drain(..).for_each(Job::answer);
     }

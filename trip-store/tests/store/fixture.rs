@@ -15,12 +15,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexhail_protocol::{Span, fare::Multiplier, oversight::*, settings::Edition, trip::*};
+use hexhail_protocol::{
+    Span, booking::*, fare::Multiplier, oversight::*, settings::Edition, trip::*,
+};
 use hexhail_trip_store::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{archive::records, rig::*, trails, trips::list};
+use crate::{
+    archive::records,
+    bookings::{self, hours},
+    rig::*,
+    trails,
+    trips::list,
+};
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -51,6 +59,8 @@ async fn fill(rig: &Rig) {
     rig.name(Person::Rider(text("rode")), "Rider").await.unwrap();
     rig.name(Person::Driver(market(), text("drove")), "Driver").await.unwrap();
     rig.ride("rode", "drove").await;
+
+    fill_bookings(rig).await;
 
     let lost = rig.request("unlucky").await;
     rig.offer(&lost, "asleep").await;
@@ -99,6 +109,23 @@ async fn fill(rig: &Rig) {
     rig.call(SaveAudit(trails::audit_entry(rig, "1", Some(200)))).await.unwrap();
     while rig.call(ReadBacklog(market())).await.unwrap()[0].1.dead_letters == 0 {
         tokio::task::yield_now().await;
+    }
+}
+
+/// The first is held, and runs out while the trips are made. A mute vendor refunds nothing.
+async fn fill_bookings(rig: &Rig) {
+    use BookingStatus::*;
+    let call = bookings::publishing(rig, "drove", &[hours(100, 200), hours(300, 400)]);
+    let listings = rig.call(Publish { key: Some(text("key")), ..call }).await.unwrap();
+    rig.call(DeleteListing { listing: listings[1].id.clone(), actor: ops() }).await.unwrap();
+    let book = |hour, status| bookings::book(rig, &listings[0], hours(hour, hour + 1), status);
+    for (hour, status) in (100..).zip([Held, Pending, Confirmed]) {
+        book(hour, status).await;
+    }
+    let held = bookings::reserving(rig, "rode", &listings[0], hours(103, 104));
+    rig.call(Reserve { hold_ttl: TTL * 10, ..held }).await.unwrap();
+    for step in [BookingStep::Reject, BookingStep::Cancel { reason: Some("ill".into()) }] {
+        bookings::step(rig, &*book(104, Pending).await, driver("drove"), step).await.unwrap();
     }
 }
 
@@ -190,6 +217,14 @@ async fn opens_whole(fixture: &Path, site: Site) {
     rig.call(Accept { offer: offered, driver: text("thinking") }).await.unwrap();
     rig.ride("rode", "drove").await;
     assert_eq!(list(&rig, Watch::Market(text("default")), driver("drove"), None).await.len(), 2);
+
+    let kept = bookings::list(&rig, driver("drove"), None).await;
+    assert_eq!(kept.len() as u64, counts.get("bookings").copied().unwrap_or(0));
+    assert_eq!(bookings::search(&rig, hours(104, 105)).await.len(), kept.len().min(1));
+    assert_eq!(bookings::search(&rig, hours(102, 103)).await, []);
+    let listing = bookings::publish(&rig, "drove", hours(500, 600)).await;
+    let booking = bookings::book(&rig, &listing, hours(500, 501), BookingStatus::Confirmed).await;
+    assert_eq!(booking.provider_profile.as_ref().unwrap().name, "Driver");
     rig.assert_sound().await;
     rig.stop("a:1").await;
 }

@@ -2,6 +2,7 @@
 //! server of its own, and is ignored unless asked for.
 
 mod archive;
+mod bookings;
 mod feed;
 mod fixture;
 mod offers;
@@ -55,6 +56,15 @@ on_every_back_end! {
     offers::a_dispatcher_that_wakes_late_commits_nothing,
     offers::an_assignment_withdraws_the_open_offer,
     offers::a_checkpoint_is_replaced_only_by_whoever_saw_it_last,
+    bookings::a_booking_goes_from_held_to_its_end_with_an_event_for_each_step,
+    bookings::a_hundred_riders_and_one_provider_give_one_booking_across_all_listings,
+    bookings::a_repeated_call_lists_books_and_cancels_nothing_more_even_after_a_crash,
+    bookings::only_the_right_party_moves_a_booking_and_only_in_order,
+    bookings::what_nobody_answers_runs_out_by_the_writers_clock_and_frees_its_span,
+    bookings::a_search_sees_every_acknowledged_write_and_a_changed_listing_keeps_its_bookings,
+    bookings::no_driver_gets_a_trip_that_would_run_into_their_confirmed_booking,
+    bookings::lists_page_through_bookings_and_listings_newest_first,
+    bookings::nobody_has_more_listings_or_bookings_than_their_bound,
     trails::a_metered_fare_follows_the_trail_which_is_kept_until_its_retention_ends,
     trails::the_audit_log_pages_from_the_newest_and_an_answered_entry_never_changes,
     feed::a_follower_sees_every_change_in_order_and_reloads_when_it_cannot,

@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 pub const TTL: Span = Span::from_secs(600);
 pub const PATIENCE: Patience =
     Patience { offer_ttl: TTL, max_offers: 3, queue_for: Span::from_secs(3600) };
-const START: i64 = 1_800_000_000_000;
+pub const START: i64 = 1_800_000_000_000;
 
 pub fn text<T: std::str::FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().unwrap()

@@ -14,8 +14,10 @@ use tokio::time::timeout;
 use crate::StoreError;
 
 /// In order. Append only.
-pub const MIGRATIONS: &[(&str, &str)] =
-    &[("trips", include_str!("../../../migrations/0001_trips.sql"))];
+pub const MIGRATIONS: &[(&str, &str)] = &[
+    ("trips", include_str!("../../../migrations/0001_trips.sql")),
+    ("bookings", include_str!("../../../migrations/0002_bookings.sql")),
+];
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const QUERY_PATIENCE: Duration = Duration::from_secs(60);

@@ -17,6 +17,7 @@ use self::database::{Database, Statement};
 use super::{Lease, Ledger, Pages, Pending, Query, Writes};
 use crate::{
     ShardConfig, StoreError,
+    aside::in_bulk,
     config::Placement,
     record::{Key, Kind, Record},
 };
@@ -110,14 +111,15 @@ impl Postgres {
     }
 
     async fn found(&self, query: Statement<'_, rows::Found>) -> Result<Vec<Record>, StoreError> {
-        let mut records = rows::decode(self.database.rows(query).await?)?;
+        let mut records = in_bulk(self.database.rows(query).await?, rows::decode).await?;
         // Other shards may share the database.
         records.retain(|record| self.placement.shard_of(record.market()) == self.index);
         Ok(records)
     }
 
-    async fn ended_trips(
+    async fn ended(
         &self,
+        kind: Kind,
         actor: Actor,
         market: Option<Name>,
         before: Option<String>,
@@ -125,6 +127,7 @@ impl Postgres {
     ) -> Result<Vec<Record>, StoreError> {
         let (whose, who) = match &actor {
             Actor::Rider(rider) => ("rider = $1", rider.as_str()),
+            Actor::Driver(id) if kind == Kind::Booking => ("provider = $1", id.as_str()),
             Actor::Driver(driver) => ("driver = $1", driver.as_str()),
             Actor::Ops(_) => ("$1 = ''", ""),
         };
@@ -141,7 +144,7 @@ impl Postgres {
             "{} where not live and {whose} and {within} and right(id, 32) <= right($3, 32)
                 and (right(id, 32), id) < (right($3, 32), $3)
             order by right(id, 32) desc, id desc limit $4",
-            rows::select(Kind::Trip)
+            rows::select(kind)
         );
         // It sorts after every hex digit.
         let before = before.unwrap_or_else(|| "g".into());
@@ -210,7 +213,12 @@ impl Ledger for Postgres {
             let _turn = turn.map_err(|_| self.database.failed("too many lists are being read"))?;
             match query {
                 Query::Trips { actor, market, before, limit } => {
-                    self.ended_trips(actor, market, before.map(|id| id.to_string()), limit).await
+                    self.ended(Kind::Trip, actor, market, before.map(|id| id.to_string()), limit)
+                        .await
+                }
+                Query::Bookings { actor, market, before, limit } => {
+                    self.ended(Kind::Booking, actor, market, before.map(|id| id.to_string()), limit)
+                        .await
                 }
                 Query::Trails { ended_by, limit } => {
                     let sql =

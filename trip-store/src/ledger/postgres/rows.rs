@@ -92,7 +92,9 @@ pub fn batch(writes: &Writes) -> String {
             new: Vec::new(),
         });
         // These are written once, and so the primary key refuses a second.
-        if record.is_none() || !matches!(kind, Kind::Event | Kind::Confirmation) {
+        if record.is_none()
+            || !matches!(kind, Kind::Event | Kind::Confirmation | Kind::Reserved | Kind::Published)
+        {
             part.old.push(key_row(key));
         }
         let row = |record| Row { market: Record::market(record), live: record.is_live(), record };
