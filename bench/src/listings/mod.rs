@@ -49,7 +49,7 @@ const SETTINGS: [&str; 1] = ["dispatch.give_up_after=120s"];
 pub struct Args {
     /// Listings to load before timing
     #[arg(long, value_name = "N", default_value_t = 1_000_000,
-        value_parser = clap::value_parser!(u32).range(1..=5_000_000))]
+        value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
     pub listings: u32,
     /// How long to time each of the three phases
     #[arg(long, default_value = "10s", value_parser = load::duration)]

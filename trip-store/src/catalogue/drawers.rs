@@ -3,9 +3,13 @@
 //! A stretch goes to the level of the shortest slots that are as long as it, and there to the
 //! drawer of the slot that it starts in. So two drawers a level hold all that can contain a span,
 //! and a search never meets what is booked or is for another day. Each drawer is a tree whose
-//! trait bits are the 32nds of its two slots, which leaves few near misses to test one by one.
+//! trait bits are the 32nds of its two slots, which mostly leaves few near misses to test. Where
+//! shifts are so alike that it leaves many, the drawer's stretches in order of time find the rest.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use hexhail_geo_index::{CellTree, Probe, Ruler, Shortlist};
 use hexhail_protocol::{
@@ -45,8 +49,8 @@ pub struct Drawer {
     stretches: Vec<Option<Stretch>>,
     vacant: Vec<u32>,
     removals: usize,
-    /// No stretch starts before this.
-    earliest: Timestamp,
+    /// With their keys.
+    by_time: BTreeSet<(Window, u32)>,
     starts_ms: i64,
     bit_ms: i64,
 }
@@ -74,7 +78,7 @@ impl Drawers {
             stretches: Vec::new(),
             vacant: Vec::new(),
             removals: 0,
-            earliest: window.starts_at,
+            by_time: BTreeSet::new(),
             starts_ms: slot * slot_ms(level),
             bit_ms: slot_ms(level) / BITS_PER_SLOT,
         });
@@ -84,7 +88,7 @@ impl Drawers {
         });
         let (point, token, listing) = (listing.point, listing.id.token(), Arc::clone(listing));
         drawer.stretches[key as usize] = Some(Stretch { window, host, listing, point, token });
-        drawer.earliest = drawer.earliest.min(window.starts_at);
+        drawer.by_time.insert((window, key));
         // As the point's time, the end lets the tree pass over what ends too soon.
         drawer.tree.set(key, point, drawer.bits(window), window.ends_at);
         key
@@ -96,6 +100,7 @@ impl Drawers {
         let drawer = drawers.get_mut(&slot).expect("the stretch was filed");
         drawer.tree.remove(key);
         drawer.stretches[key as usize] = None;
+        drawer.by_time.remove(&(window, key));
         drawer.vacant.push(key);
         drawer.removals += 1;
         if drawer.len() == 0 {
@@ -114,20 +119,36 @@ impl Drawers {
         });
         near.filter(move |drawer| {
             let ends_ms = drawer.starts_ms + 2 * BITS_PER_SLOT * drawer.bit_ms;
-            drawer.earliest <= span.starts_at && span.ends_at.ms() <= ends_ms
+            span.ends_at.ms() <= ends_ms
         })
     }
 }
 
 impl Drawer {
     pub fn len(&self) -> usize {
-        self.stretches.len() - self.vacant.len()
+        self.by_time.len()
     }
 
     /// A bit for each 32nd that `window` touches. It lies within the drawer's two slots.
     fn bits(&self, window: Window) -> u32 {
         let bit = |ms: i64| (ms - self.starts_ms) / self.bit_ms;
         u32::MAX << bit(window.starts_at.ms()) & u32::MAX >> (31 - bit(window.ends_at.ms() - 1))
+    }
+
+    /// The keys of all the stretches that contain `span`, if `steps` are enough to find them.
+    fn containing(&self, span: Window, steps: usize) -> Option<Vec<u32>> {
+        let last = (Window { ends_at: Timestamp::from_ms(i64::MAX), ..span }, u32::MAX);
+        let (mut rest, mut keys) = (self.by_time.range(..=last), Vec::new());
+        for _ in 0..steps {
+            match rest.next() {
+                None => return Some(keys),
+                Some((window, key)) if window.contains(span) => keys.push(*key),
+                Some(&(Window { starts_at, .. }, _)) => {
+                    rest = self.by_time.range((Window { starts_at, ..span }, 0)..=last);
+                }
+            }
+        }
+        None
     }
 
     /// Leaves in `best` the first `wanted` of itself and of what this drawer has, in order.
@@ -138,27 +159,15 @@ impl Drawer {
         search: &ListingSearch,
         list: &mut Shortlist,
     ) -> Result<(), Problem> {
-        let ListingSearch { centre, span, after, .. } = *search;
+        let ListingSearch { centre, span, .. } = *search;
         let radius_mm = best.get(wanted - 1).map_or(search.radius_mm, |(rank, _)| rank.distance_mm);
         let probe = Probe { centre, radius_mm, traits: self.bits(span), since: span.ends_at };
-        let (ruler, before, mut count) = (Ruler::new(centre), best.len(), wanted + wanted / 4);
+        let (before, mut count) = (best.len(), wanted + wanted / 4);
+        // By place and by time in turn, with ever more work allowed, so the cheaper way ends it.
         loop {
             self.tree.nearest(&probe, count, list);
-            let (sure_mm, mut passed) = (list.complete_mm(), 0);
-            let stretches = list.keys().filter_map(|key| self.stretches[key as usize].as_ref());
-            for stretch in stretches.filter(|stretch| stretch.window.contains(span)) {
-                let rank =
-                    Rank { distance_mm: ruler.distance_mm(stretch.point), token: stretch.token };
-                if Some(rank) <= after {
-                    passed += 1;
-                } else if rank.distance_mm <= sure_mm {
-                    best.push((rank, stretch));
-                }
-            }
-            if passed > DEPTH_MAX {
-                let detail = format!("cursor: it is over {DEPTH_MAX} listings deep: search nearer");
-                return Err(Code::Invalid.because(detail));
-            }
+            let sure_mm = list.complete_mm();
+            self.rank(list.keys(), sure_mm, search, best)?;
             let sure = best.iter().filter(|(rank, _)| rank.distance_mm <= sure_mm);
             if sure_mm >= radius_mm || sure.count() >= wanted {
                 break;
@@ -166,9 +175,38 @@ impl Drawer {
             // Near misses and earlier pages took some of the places.
             best.truncate(before);
             count = count.max(list.keys().len()) * 4;
+            if let Some(keys) = self.containing(span, count) {
+                self.rank(keys.into_iter(), radius_mm, search, best)?;
+                break;
+            }
         }
         best.sort_unstable_by_key(|(rank, _)| *rank);
         best.truncate(wanted);
+        Ok(())
+    }
+
+    /// Adds to `best` those of `keys` that the search wants, as far as `radius_mm`.
+    fn rank<'a>(
+        &'a self,
+        keys: impl Iterator<Item = u32>,
+        radius_mm: u32,
+        search: &ListingSearch,
+        best: &mut Vec<(Rank, &'a Stretch)>,
+    ) -> Result<(), Problem> {
+        let (ruler, mut passed) = (Ruler::new(search.centre), 0);
+        let stretches = keys.filter_map(|key| self.stretches[key as usize].as_ref());
+        for stretch in stretches.filter(|stretch| stretch.window.contains(search.span)) {
+            let rank = Rank { distance_mm: ruler.distance_mm(stretch.point), token: stretch.token };
+            if Some(rank) <= search.after {
+                passed += 1;
+            } else if rank.distance_mm <= radius_mm {
+                best.push((rank, stretch));
+            }
+        }
+        if passed > DEPTH_MAX {
+            let detail = format!("cursor: it is over {DEPTH_MAX} listings deep: search nearer");
+            return Err(Code::Invalid.because(detail));
+        }
         Ok(())
     }
 }

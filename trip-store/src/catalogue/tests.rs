@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use hexhail_geo_index::Shortlist;
 use hexhail_protocol::{
     Code, DriverId, Name, Point, Span, Timestamp, booking::*, nearby::millimetres,
 };
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::IndexedRandom};
 use serde_json::json;
 
-use super::{News, index::Index};
+use super::{News, drawers::Drawers, index::Index};
 
 const MINUTE: u64 = 60_000;
 
@@ -139,6 +140,31 @@ fn a_search_gives_what_a_scan_does_page_by_page_whatever_has_changed() {
         }
     }
     assert!(compared > 5000, "only {compared} were found");
+}
+
+#[test]
+fn a_search_does_not_walk_past_every_shift_that_just_misses_its_span() {
+    let at = |minute| Timestamp::from_ms(1_800_000_000_000) + Span::from_ms(minute * MINUTE);
+    let shift = |from, to| Window { starts_at: at(from), ends_at: at(to) };
+    let (span, provider) = (shift(1, 599), "p".parse().unwrap());
+    let (mut drawers, mut list, mut best) = (Drawers::default(), Shortlist::default(), Vec::new());
+    for token in 0..5000 {
+        let window =
+            if token % 2000 == 999 { span } else { shift(token % 2 * 2, 598 + token % 2 * 2) };
+        let point = centre().travel(token as f64, token as f64);
+        drawers.add(&listing(token.into(), &provider, kinds().remove(0), point, window), 0, window);
+    }
+    let search = ListingSearch {
+        centre: centre(),
+        radius_mm: 1 << 26,
+        span,
+        kind: None,
+        after: None,
+        limit: 10,
+    };
+    drawers.for_span(span).for_each(|it| it.improve(&mut best, 11, &search, &mut list).unwrap());
+    assert_eq!(best.iter().map(|(rank, _)| rank.token).collect::<Vec<_>>(), [999, 2999, 4999]);
+    assert!(list.keys().len() < 100, "the tree gave {}", list.keys().len());
 }
 
 #[test]

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// That have not ended, in one shard.
-const BOOKINGS_MAX: usize = 2_000_000;
+const BOOKINGS_MAX: usize = 1_000_000;
 
 /// A [`Reserve`], with the rider's profile if another shard had to be asked for it.
 pub struct Reservation(pub Reserve, pub Option<Arc<Profile>>);

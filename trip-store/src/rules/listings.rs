@@ -15,8 +15,8 @@ use crate::{
     record::{DriverProfile, ListingKey, Provider, write_json},
 };
 
-/// In one shard, which holds them all in RAM.
-const LISTINGS_MAX: usize = 5_000_000;
+/// In one shard, which holds them all in RAM, and must read them all to start.
+const LISTINGS_MAX: usize = 2_000_000;
 /// A commit that has this many records takes no more listings, since trips wait for it.
 const COMMIT_RECORDS_MAX: usize = 8192;
 
