@@ -1,5 +1,5 @@
-//! A stand-in for Stripe that fails on request. It honours no idempotency key, as if each had
-//! expired, and so charges whatever it is asked to.
+//! A stand-in for Stripe that fails on request. It honours no charge's idempotency key, as if each
+//! had expired, and so charges whatever it is asked to.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -34,7 +34,8 @@ pub struct Intent {
     pub amount: u64,
     pub status: &'static str,
     pub received: u64,
-    pub refunds: Vec<u64>,
+    /// By idempotency key.
+    pub refunds: BTreeMap<String, u64>,
 }
 
 #[derive(Default)]
@@ -75,7 +76,12 @@ impl Stripe {
     #[allow(dead_code, reason = "only bookings are refunded")]
     pub fn refunded(&self, payment: &str) -> u64 {
         let books = self.books.lock();
-        books.intents.iter().filter(|it| it.payment == payment).flat_map(|it| &it.refunds).sum()
+        books
+            .intents
+            .iter()
+            .filter(|it| it.payment == payment)
+            .flat_map(|it| it.refunds.values())
+            .sum()
     }
 
     /// What was taken for a trip, charge by charge, and whether anything is still held.
@@ -136,14 +142,17 @@ async fn answer(
 }
 
 impl Books {
-    /// Makes a refund, or with no amount lists them. It gives back even more than was taken.
-    fn refund(&mut self, form: &BTreeMap<String, String>) -> Answer {
+    /// Makes a refund, or with no amount lists them. Only its key tells a copy of a request from a
+    /// second refund, which this makes even beyond what was taken.
+    fn refund(&mut self, form: &BTreeMap<String, String>, headers: &HeaderMap) -> Answer {
         let intent = &mut self.intents[form["payment_intent"][3..].parse::<usize>().unwrap()];
         let marks = json!({"hexhail_payment": intent.payment});
         let shown = |amount| json!({"amount": amount, "status": "succeeded", "metadata": marks});
         let made = form.get("amount").map(|amount| amount.parse::<u64>().unwrap());
-        intent.refunds.extend(made);
-        let all = || json!({"data": intent.refunds.iter().copied().map(shown).collect::<Value>()});
+        let key = || headers["idempotency-key"].to_str().unwrap().to_owned();
+        intent.refunds.extend(made.map(|amount| (key(), amount)));
+        let all =
+            || json!({"data": intent.refunds.values().copied().map(shown).collect::<Value>()});
         (StatusCode::OK, Json(made.map_or_else(all, shown)))
     }
 
@@ -166,14 +175,14 @@ impl Books {
                     amount: form["amount"].parse().unwrap(),
                     status: "requires_confirmation",
                     received: 0,
-                    refunds: Vec::new(),
+                    refunds: BTreeMap::new(),
                 });
                 (self.intents.len() - 1, None)
             }
             ["payment_intents", id, ref verb @ ..] => {
                 (id[3..].parse().unwrap(), verb.first().copied())
             }
-            ["refunds"] => return self.refund(form),
+            ["refunds"] => return self.refund(form, headers),
             _ => panic!("{path}"),
         };
         let intent = &mut self.intents[place];
