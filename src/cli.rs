@@ -59,7 +59,7 @@ impl Command {
         match self {
             Self::Up(_) => Secrets::All,
             Self::TripStore(_) => Secrets::Of(&["store", "payments", "webhooks"]),
-            Self::Gateway(_) => Secrets::Of(&["gateway", "identity", "ping_log"]),
+            Self::Gateway(_) => Secrets::Of(&["gateway", "identity", "ping_log", "web"]),
             Self::Store(_) => Secrets::Of(&["store"]),
             _ => Secrets::NONE,
         }

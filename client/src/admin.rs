@@ -5,6 +5,7 @@ use hexhail_protocol::{
     admin::{ClusterConfig, ClusterUsage, Owner, RingPlan, RingRequest, RingStatus},
     auth::{IssuedToken, TokenRequest},
     settings::Settings,
+    surge::{SurgeOverride, SurgeReport},
 };
 use reqwest::Method;
 
@@ -49,6 +50,16 @@ impl Client {
     /// Replaces all of the cluster's settings.
     pub async fn apply_config(&self, settings: &Settings) -> Result<ClusterConfig, Error> {
         self.call(Method::PUT, "/v1/admin/config", |request| request.json(settings)).await?.json()
+    }
+
+    /// Sets a multiplier by hand in `market`, or in the first market.
+    pub async fn override_surge(
+        &self,
+        market: Option<&Name>,
+        wanted: &SurgeOverride,
+    ) -> Result<SurgeReport, Error> {
+        let (path, query) = ("/v1/admin/surge/overrides", [("market", market)]);
+        self.call(Method::POST, path, |request| request.query(&query).json(wanted)).await?.json()
     }
 
     /// The CPU time and memory of the gateway that answers, the store and the workers.

@@ -22,6 +22,7 @@ mod positions;
 mod quic;
 mod trips;
 mod websocket;
+mod within;
 
 pub use bookings::{BookingQuery, ListingQuery};
 pub use client::{Builder, Client};
@@ -33,3 +34,4 @@ pub use follow::{TripEvent, TripFollower};
 pub use hexhail_protocol as protocol;
 pub use positions::PingReceipt;
 pub use trips::TripQuery;
+pub use within::VehicleQuery;

@@ -38,6 +38,7 @@ pub struct GatewayConfig {
     pub token_key: Vec<u8>,
     pub identity: IdentityConfig,
     pub node_keys: NodeKeys,
+    pub web: crate::WebConfig,
 }
 
 /// The operator's certificate chain and its key, for both HTTP and QUIC.
@@ -97,6 +98,7 @@ impl Gateway {
             shared.ping_log = Some(log);
             shared.spawn(publisher);
         }
+        shared.web.config = config.web;
         let shared = Arc::new(shared);
         access::follow(&shared);
         shared.spawn(identity::follow_keys(Arc::clone(&shared)));
@@ -113,6 +115,11 @@ impl Gateway {
 
     pub fn quic_addr(&self) -> SocketAddr {
         self.quic_addr
+    }
+
+    /// Gives the console the demo's controls.
+    pub fn show_demo(&self, demo: crate::Demo) {
+        self.shared.web.demo.get_or_init(|| demo);
     }
 
     /// Fails `/readyz`, tells streams to reconnect elsewhere, and lets calls in flight finish.
@@ -190,6 +197,7 @@ mod tests {
             token_key: vec![7; 32],
             identity: IdentityConfig::default(),
             node_keys: NodeKeys::generate().unwrap().0,
+            web: Default::default(),
         }
     }
 

@@ -9,4 +9,4 @@ mod tree;
 pub use area::{Area, BadArea, BadRing, Bounds, CORNERS_MAX};
 pub use atlas::Atlas;
 pub use ruler::Ruler;
-pub use tree::{CellTree, Probe, Shortlist, shrink};
+pub use tree::{CellTree, Patch, Probe, Shortlist, shrink};

@@ -24,6 +24,7 @@ pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     claims::calls::register(worker, handlers);
     dispatcher::calls::register(worker, handlers);
     crate::vitals::register(worker, handlers);
+    crate::windows::register(worker, handlers);
     handlers
         .on(worker, pings)
         .on(worker, searches)

@@ -16,6 +16,7 @@ mod pulse;
 pub mod slice;
 mod trails;
 mod vitals;
+mod windows;
 mod worker;
 
 pub use worker::{Worker, WorkerConfig};

@@ -30,6 +30,7 @@ pub mod time;
 pub mod trail;
 pub mod trip;
 pub mod vitals;
+pub mod within;
 pub mod worker;
 
 pub use geo::Point;

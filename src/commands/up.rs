@@ -1,6 +1,8 @@
 //! `hexhail up`: every role in one process, over the same links as when they are apart.
 
 use std::{
+    collections::{BTreeMap, VecDeque},
+    io::IsTerminal,
     net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     time::Duration,
 };
@@ -8,26 +10,33 @@ use std::{
 use anyhow::{Context as _, Result};
 use hexhail_bench::demo;
 use hexhail_client::Client;
-use hexhail_gateway::Gateway;
+use hexhail_gateway::{Demo, Gateway};
 use hexhail_protocol::{
     Name, Timestamp,
     admin::{RingChange, RingRequest},
     auth::{Role, TokenRequest},
     nearby::Nearby,
-    ring::Ring,
+    ring::{Ring, Wish},
+    settings::Settings,
 };
 use hexhail_ring::Router;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 
 use super::{Context, serve::Public, store::Database};
 use crate::{
     config::check_texts,
     output,
     process::StopSignals,
-    roles::{self, Uplink},
+    roles::{self, RunningWorker, Uplink},
 };
 
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const DEMO_WAIT_MAX: Duration = Duration::from_secs(5);
+/// Long enough to watch the others take over its drivers.
+const KILLED_FOR: Duration = Duration::from_secs(12);
 const START_MAX: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -62,12 +71,19 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     let uplink = Uplink::open(context, stores.clone())?;
     let names = (1..=args.workers + args.standby).map(|n| format!("w{n}").parse());
     let names: Vec<Name> = names.collect::<Result<_, _>>()?;
-    let start_worker = |(n, name): (u8, &Name)| {
-        roles::start_worker(context, name.clone(), ANY_PORT, None, stores.clone(), n > args.workers)
+    let start_worker = |name: &Name, standby| {
+        roles::start_worker(context, name.clone(), ANY_PORT, None, stores.clone(), standby)
     };
-    let _workers: Vec<_> = (1..).zip(&names).map(start_worker).collect::<Result<_>>()?;
+    let mut workers = BTreeMap::new();
+    for (n, name) in (1..).zip(&names) {
+        workers.insert(name.clone(), start_worker(name, n > args.workers)?);
+    }
+    let mut settings = context.config.settings.clone();
+    if args.demo {
+        demo::add_zones(&mut settings)?;
+    }
     let settling =
-        tokio::time::timeout(START_MAX, settle(context, &uplink.router, &names, started));
+        tokio::time::timeout(START_MAX, settle(settings, &uplink.router, &names, started));
     tokio::select! {
         settled = settling => settled.context("the workers did not form a ring")??,
         () = signals.next() => return Ok(()),
@@ -76,32 +92,65 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     // Last, so that whoever finds it ready finds the whole ring.
     let gateway = uplink.start_gateway(context, http, quic, advertise).await?;
     let url = url_of(context, &gateway)?;
+    let (kills, doomed) = mpsc::channel(1);
     if args.demo {
+        let centre = demo::centre(&context.config.settings)?;
+        gateway.show_demo(Demo { centre, kills });
         let client = context.client_of(&url)?;
         tokio::spawn(demo::run(client.clone()));
-        let query = Nearby::around(demo::centre(&context.config.settings)?);
+        let query = Nearby::around(centre);
         let _ = tokio::time::timeout(DEMO_WAIT_MAX, first_cars(&client, query)).await;
     }
     print_welcome(context, &args, &url, &gateway)?;
     tokio::select! {
         () = signals.next() => {}
         error = store.store.failed() => return Err(error.into()),
+        Err(error) = kill_and_revive(doomed, &mut workers, &uplink.router, start_worker) => {
+            return Err(error);
+        }
     }
     gateway.stop().await;
     store.store.stop().await;
     Ok(())
 }
 
+/// The demo's crashes: a worker's threads end with no handoff, and it starts again empty.
+async fn kill_and_revive(
+    mut doomed: mpsc::Receiver<Name>,
+    workers: &mut BTreeMap<Name, RunningWorker>,
+    router: &Router,
+    start_worker: impl Fn(&Name, bool) -> Result<RunningWorker>,
+) -> Result<()> {
+    let mut dead = VecDeque::<(Instant, Name, bool)>::new();
+    loop {
+        let due = dead.front().map(|(due, ..)| *due);
+        tokio::select! {
+            Some(name) = doomed.recv() => {
+                let view = router.cluster().view();
+                let wish = view.and_then(|view| Some(view.ring.members.get(&name)?.wish));
+                if workers.remove(&name).is_some() {
+                    dead.push_back((Instant::now() + KILLED_FOR, name, wish != Some(Wish::Serve)));
+                }
+            }
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                let (_, name, standby) = dead.pop_front().expect("one is due");
+                workers.insert(name.clone(), start_worker(&name, standby)?);
+            }
+            else => return Ok(()),
+        }
+    }
+}
+
 /// Applies our settings, and waits until the ring is made of this run's workers.
 async fn settle(
-    context: &Context,
+    settings: Settings,
     router: &Router,
     names: &[Name],
     started: Timestamp,
 ) -> Result<()> {
     let cluster = router.cluster();
     cluster.first_edition().await;
-    let edition = router.apply_settings(context.config.settings.clone()).await?;
+    let edition = router.apply_settings(settings).await?;
     let spreads = edition.settings.markets.iter().filter_map(|m| Some((m.name.clone(), m.spread?)));
     let spreads = spreads.collect();
     let formed = |ring: &Ring| {
@@ -136,10 +185,23 @@ fn url_of(context: &Context, gateway: &Gateway) -> Result<String> {
     Ok(format!("{scheme}://{addr}"))
 }
 
+/// The token is in the fragment, which a browser sends to no server. It is left out where the
+/// output is likely to be a log that outlives the moment: a service's, or a public server's.
+fn console_link(context: &Context, args: &Args, url: &str) -> Result<String> {
+    let is_public = !args.public.http.ip().is_loopback() || context.config.gateway.behind_proxy;
+    let is_logged = is_public || std::env::var_os("JOURNAL_STREAM").is_some();
+    if is_logged && !args.demo && !std::io::stdout().is_terminal() {
+        return Ok(format!("{url}/console"));
+    }
+    let token = context.issue(&TokenRequest::new(Role::Ops, "console".parse()?))?;
+    Ok(format!("{url}/console#token={token}"))
+}
+
 fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -> Result<()> {
     let (quic, dir) = (gateway.quic_addr(), context.dir.0.display());
+    let console = console_link(context, args, url)?;
     if context.flags.json {
-        return output::line(serde_json::json!({ "http": url, "quic": quic }));
+        return output::line(serde_json::json!({ "http": url, "quic": quic, "console": console }));
     }
     let token = context.issue(&TokenRequest::new(Role::Rider, "you".parse()?))?;
     let centre = demo::centre(&context.config.settings)?;
@@ -151,7 +213,10 @@ fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -
          HTTP     {url}\n  \
          QUIC     {quic}\n  \
          Workers  {workers} active, {standby} on standby\n  \
-         Data     {dir}\n\n\
+         Data     {dir}\n  \
+         API      {url}/docs\n\n\
+         Open the console:\n\n  \
+         {console}\n\n\
          List the nearest cars{demo}:\n\n  \
          curl -H 'Authorization: Bearer {token}' '{url}/v1/nearby?lat={lat}&lng={lng}'\n"
     ))

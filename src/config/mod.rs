@@ -8,7 +8,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hexhail_gateway::{IdentityConfig, PingLogConfig, PublicTls};
+use hexhail_gateway::{IdentityConfig, PingLogConfig, PublicTls, WebConfig};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
 use hexhail_trip_store::{Outside, Payments, Webhook};
@@ -26,6 +26,7 @@ pub struct Config {
     pub outside: Outside,
     pub ping_log: PingLogConfig,
     pub store: store::Section,
+    pub web: WebConfig,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
     /// The sections of one machine that were given.
@@ -60,6 +61,7 @@ struct Local {
     ping_log: PingLogConfig,
     webhooks: Vec<Webhook>,
     store: store::Section,
+    web: WebConfig,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -118,7 +120,7 @@ impl Config {
         let mut local: toml::Table = local.collect();
         local.retain(|_, section| section.as_table().is_none_or(|keys| !keys.is_empty()));
         let local_sections = local.keys().cloned().collect();
-        let Local { gateway, identity, log, payments, ping_log, webhooks, store } =
+        let Local { gateway, identity, log, payments, ping_log, webhooks, store, web } =
             keys::read(local)?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
@@ -131,6 +133,7 @@ impl Config {
             outside,
             ping_log,
             store,
+            web,
             given,
             local_sections,
         })

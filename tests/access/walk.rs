@@ -47,6 +47,8 @@ async fn names(scene: &mut Scene) -> Names {
         ("offers", offer),
         ("quotes", scene.quote().await),
         ("drivers", "spare".into()),
+        ("assets", "console".into()),
+        ("{folder}", "main.js".into()),
         ("track", scene.link("spare").await.replace("/track/", "")),
         ("config", settings.to_string()),
     ])

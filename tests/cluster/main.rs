@@ -14,3 +14,5 @@ mod store;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod web;
+mod within;

@@ -1,5 +1,6 @@
 //! The simulated city of `hexhail up --demo`.
 
+mod plan;
 mod rides;
 
 use std::{
@@ -17,11 +18,11 @@ use hexhail_protocol::{
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, MissedTickBehavior};
 
+pub use self::plan::add_zones;
 pub use crate::session::centre;
 use crate::{fleet::Random, session::caller};
 
 const CARS: usize = 2000;
-const RADIUS_M: f64 = 7000.0;
 const ID_PREFIX: &str = "demo-";
 const TRIP_SPEED_MPS: f64 = 14.0;
 const BLOCK_M: f64 = 250.0;
@@ -33,7 +34,12 @@ const SHIFT: Duration = Duration::from_secs(60);
 /// Drives the city until dropped. `client` is an operator's.
 pub async fn run(client: Client) {
     let cars = Mutex::default();
-    tokio::join!(report(&client, &cars), rides::run(&client, &cars));
+    let surge = async {
+        if let Err(error) = plan::fill_stadium(&client).await {
+            tracing::warn!("the demo has no surge: {error:#}");
+        }
+    };
+    tokio::join!(report(&client, &cars), rides::run(&client, &cars), surge);
 }
 
 fn lock(cars: &Mutex<Vec<Car>>) -> MutexGuard<'_, Vec<Car>> {
@@ -98,8 +104,7 @@ struct Car {
 
 impl Car {
     fn new(number: usize, centre: Point, random: &mut Random) -> Self {
-        // An even spread of distances crowds the middle.
-        let at = centre.travel(random.random_range(0.0..360.0), random.random_range(0.0..RADIUS_M));
+        let at = plan::home(number, centre, random);
         let heading = 90.0 * f64::from(random.random_range(0..4));
         Self { number, home: at, at, heading, speed_mps: 0.0, to_corner_m: BLOCK_M, goal: None }
     }

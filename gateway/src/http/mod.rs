@@ -4,6 +4,8 @@ mod access;
 mod admin;
 mod audit;
 mod bookings;
+mod console;
+mod cors;
 mod extract;
 mod follow;
 mod listener;
@@ -11,6 +13,7 @@ mod listings;
 mod marketplace;
 mod offers;
 mod oversight;
+mod pages;
 mod payments;
 mod positions;
 mod profile;
@@ -19,6 +22,7 @@ mod service;
 mod trace;
 mod track;
 mod trips;
+mod within;
 
 use std::sync::Arc;
 
@@ -53,6 +57,7 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(access::routes())
         .merge(track::routes())
         .merge(positions::routes())
+        .merge(within::routes())
         .merge(trips::routes())
         .merge(follow::routes())
         .merge(offers::routes())
@@ -63,6 +68,8 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(marketplace::routes())
         .merge(payments::routes())
         .merge(oversight::routes())
+        .merge(console::routes())
+        .merge(pages::routes())
         .split_for_parts();
     (routes, with_common_parts(json!(document)))
 }
@@ -90,7 +97,7 @@ fn with_common_parts(mut document: Value) -> Value {
 fn app(shared: Arc<Shared>) -> axum::Router {
     let (routes, document) = routes();
     let document = Arc::new(document);
-    routes
+    let app = routes
         .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
         .route_layer(axum::middleware::from_fn_with_state(Arc::clone(&shared), audit::record))
         .fallback(|uri: Uri| async move {
@@ -100,7 +107,8 @@ fn app(shared: Arc<Shared>) -> axum::Router {
             Refusal(Code::MethodNotAllowed.because(format!("this path does not take {method}")))
         })
         .layer(trace::layer(&shared))
-        .with_state(shared)
+        .with_state(Arc::clone(&shared));
+    cors::wrap(app, &shared.web.config.cors_origins)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod nearest;
 mod node;
+mod patch;
 mod sieve;
 mod space;
 mod tidy;
@@ -16,6 +17,7 @@ use hexhail_protocol::{Point, Timestamp};
 
 pub use self::{
     nearest::{Probe, Shortlist},
+    patch::Patch,
     tidy::shrink,
 };
 use self::{

@@ -6,6 +6,7 @@ mod id;
 mod roster;
 mod search;
 mod sweep;
+pub(crate) mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 

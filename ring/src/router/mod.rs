@@ -1,6 +1,7 @@
 //! Carries work to the workers that own it, through deaths and ring changes.
 
 mod admin;
+mod everyone;
 mod lane;
 mod pings;
 mod routes;

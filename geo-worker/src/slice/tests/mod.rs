@@ -2,6 +2,7 @@ mod handoff;
 mod nearby;
 mod rules;
 mod scan;
+mod window;
 
 use hexhail_protocol::{
     Span,
