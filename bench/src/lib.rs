@@ -13,6 +13,7 @@ pub mod output;
 pub mod replay;
 pub mod session;
 pub mod trips;
+pub mod unlocks;
 
 use std::path::PathBuf;
 
@@ -29,6 +30,8 @@ pub enum Command {
     Trips(trips::Args),
     /// Start a cluster, and time searches of its listings beside trip writes
     Listings(listings::Args),
+    /// Time holds and unlocks of self-service vehicles that acknowledge at once
+    Unlocks(unlocks::Args),
     /// Play a CSV file of real fixes through a gateway
     Replay(replay::Args),
     /// Serve a file of ride requests with a simulated fleet, without a cluster
@@ -58,6 +61,7 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
         Command::Trips(args) => trips::run(&client?, &args).await?.print(json),
         Command::Listings(args) => listings::run(&exe, &sets, &args).await?.print(json),
+        Command::Unlocks(args) => unlocks::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
         Command::Compare(args) => compare::run(args, exe, sets, json).await,

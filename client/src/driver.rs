@@ -50,7 +50,7 @@ pub enum Event {
     OfferGone(OfferEnd),
     /// The driver's trip began, changed or ended, even if that was while disconnected.
     Trip(TripBrief),
-    /// A refused ping or an error: all else but the stream's own upkeep.
+    /// An unlock, a refused ping or an error: all else but the stream's own upkeep.
     Message(Down),
 }
 

@@ -17,6 +17,7 @@ mod driver;
 mod error;
 mod feed;
 mod follow;
+mod holds;
 mod oversight;
 mod positions;
 mod quic;

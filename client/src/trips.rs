@@ -89,7 +89,8 @@ impl Client {
         self.persist(Method::POST, &format!("/v1/offers/{offer}/decline"), |request| request).await
     }
 
-    /// Moves this driver's trip on. Ops may also complete one.
+    /// Moves this driver's trip on. Ops may also complete one, and a rider their
+    /// self-service trip.
     pub async fn take_step(&self, trip: &TripId, step: Step) -> Result<TripView, Error> {
         let step = match step {
             Step::Arriving => "arriving",

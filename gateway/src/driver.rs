@@ -12,7 +12,7 @@ pub fn status(
     id: DriverId,
     market: Name,
     (owner, sighting): (Name, Option<Sighting>),
-    DriverClaim { trips, claim }: DriverClaim,
+    DriverClaim { trips, claim, reservation }: DriverClaim,
     edition: &Edition,
     now: Timestamp,
 ) -> DriverStatus {
@@ -31,9 +31,13 @@ pub fn status(
         .and_then(|sighting| sighting.last_refusal)
         .map(|(reason, at)| RefusalStatus { reason, at, age_ms: now.since(at).ms() });
     let listed = claim.is_none()
+        && reservation.is_none()
         && duty == Some(Duty::Available)
         && last_fix.as_ref().is_some_and(|fix| fix.fresh);
-    let summary = summary(&market, duty, last_fix.as_ref(), last_refusal, claim.as_ref());
+    let summary = match &reservation {
+        Some(kept) => format!("Not showing: kept for a rider until {}.", kept.until),
+        None => summary(&market, duty, last_fix.as_ref(), last_refusal, claim.as_ref()),
+    };
     DriverStatus {
         summary,
         id,
@@ -45,6 +49,7 @@ pub fn status(
         last_fix,
         last_refusal,
         claim,
+        reservation,
         trips,
     }
 }
@@ -128,7 +133,7 @@ mod tests {
             id,
             market,
             (owner, sighting),
-            DriverClaim { trips: 0, claim: None },
+            DriverClaim { trips: 0, claim: None, reservation: None },
             &edition(),
             now(),
         );

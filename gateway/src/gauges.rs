@@ -104,7 +104,7 @@ impl<T> Rows<Option<T>> {
 impl Shared {
     /// This gateway's metrics as OpenMetrics text, and the rest of the cluster's if asked.
     pub async fn scrape(&self, with_cluster: bool) -> String {
-        let mut others = vec![self.own_gauges()];
+        let mut others = vec![self.own_gauges(), self.hold_counters()];
         if with_cluster {
             let (workers, dispatchers, stores, backlogs) = tokio::join!(
                 self.worker_gauges(),
@@ -166,6 +166,10 @@ impl Shared {
         workers.gauge(into, "store_silence_seconds", "Since a heartbeat was answered", |of| {
             of.store_silence_s
         });
+        workers.gauge(into, "holds", "Vehicles that are held", |of| of.holds.open);
+        workers.counter(into, "holds_ridden", "Holds that became a trip", |of| of.holds.ridden);
+        workers.counter(into, "holds_expired", "Holds that ran out", |of| of.holds.expired);
+        workers.counter(into, "holds_released", "Holds let go early", |of| of.holds.released);
         let slices = workers.parts("market", |of| &of.slices, |slice| slice.market.to_string());
         slices.gauge(into, "drivers", "Drivers with a fresh position", |of| of.drivers);
         slices.gauge(into, "index_bytes", "Memory reserved for drivers", |of| of.bytes);

@@ -11,6 +11,7 @@ mod cadence;
 mod caller;
 mod driver;
 mod gauges;
+mod holds;
 mod http;
 mod identity;
 mod json;

@@ -104,6 +104,7 @@ impl Gateway {
         shared.spawn(identity::follow_keys(Arc::clone(&shared)));
         shared.spawn(stream::follow_cluster(Arc::clone(&shared)));
         shared.spawn(board::follow_store(Arc::clone(&shared)));
+        shared.spawn(crate::holds::follow_unlocks(Arc::clone(&shared)));
         shared.spawn(stream::quic::accept(Arc::clone(&shared), quic.clone()));
         let http = http::Server::start(&shared, listener, http_tls);
         Ok(Self { shared, http, quic, http_addr, quic_addr })

@@ -22,6 +22,7 @@ const HELLO_DOUBT_WAIT: Span = Span::from_ms(500);
 
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     claims::calls::register(worker, handlers);
+    claims::holds::calls::register(worker, handlers);
     dispatcher::calls::register(worker, handlers);
     crate::vitals::register(worker, handlers);
     crate::windows::register(worker, handlers);

@@ -105,6 +105,7 @@ impl Holdings {
         if after == before && self.view.ring.epoch == older.ring.epoch {
             return;
         }
+        self.adopt_holds(&older);
         let closes =
             matches!((before, after), (Some(Step::Copying(a)), Some(Step::Closing(b))) if a == b);
         let other_side = self.view.ring.handoff.as_ref().filter(|_| after.is_some());

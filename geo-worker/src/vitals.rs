@@ -30,6 +30,7 @@ async fn vitals(state: Arc<(Arc<Shared>, Tallies)>, _: ReadWorkerVitals) -> Work
             bytes: slice.bytes() as u64,
         });
         let Served { pings, searches } = holdings.served;
-        WorkerVitals { usage, calls, pings, searches, store_silence_s, slices: slices.collect() }
+        let (slices, holds) = (slices.collect(), holdings.claims.holds.counts());
+        WorkerVitals { usage, calls, pings, searches, store_silence_s, slices, holds }
     })
 }

@@ -69,7 +69,7 @@ pub(crate) struct Shared {
     pub pulse: Arc<Pulse>,
     /// Reach it through [`Self::with`].
     holdings: Mutex<Holdings>,
-    /// Rung when the holdings adopt a ring, get a last parcel, or settle a doubt.
+    /// Rung when the holdings adopt a ring, get a last parcel or an unlock, or settle a doubt.
     pub changed: Notify,
 }
 
@@ -103,6 +103,8 @@ impl Worker {
             node.spawn(handoff::take_part(Arc::clone(&shared)));
             node.spawn(follow::follow_shards(Arc::clone(&shared)));
             node.spawn(claims::calls::review_leases(Arc::clone(&shared)));
+            node.spawn(claims::holds::calls::keep_time(Arc::clone(&shared)));
+            node.spawn(claims::holds::calls::keep_auditing(Arc::clone(&shared)));
             node.spawn(crate::trails::keep_saving(Arc::clone(&shared)));
             node.spawn(dispatcher::keep_desks(Arc::clone(&shared)));
             shared.wait_out_doubts(FIRST_LOAD_WAIT).await;

@@ -27,6 +27,8 @@ pub struct DriverStatus {
     pub last_refusal: Option<RefusalStatus>,
     /// The offer or trip that keeps the driver out of nearby.
     pub claim: Option<ClaimState>,
+    /// The hold or unlock that keeps a self-service vehicle out of nearby.
+    pub reservation: Option<crate::hold::Reservation>,
     /// Trips that this driver has ended or left.
     pub trips: u64,
 }

@@ -9,6 +9,7 @@ pub mod codec;
 pub mod driver;
 pub mod fare;
 pub mod geo;
+pub mod hold;
 pub mod id;
 pub mod keeper;
 pub mod link;

@@ -24,7 +24,7 @@ pub trait OwnedCall: WorkerCall {
     fn key(&self) -> &str;
 }
 
-macro_rules! calls {
+macro_rules! owned_calls {
     ($($call:ident $name:literal -> $answer:ty, |$this:ident| $market:expr, $key:expr;)*) => {$(
         impl WorkerCall for $call {
             const NAME: &'static str = $name;
@@ -32,6 +32,7 @@ macro_rules! calls {
         }
 
         impl OwnedCall for $call {
+            #[allow(unused_variables, reason = "riders have no market")]
             fn market(&self) -> &Name {
                 let $this = self;
                 $market
@@ -44,8 +45,9 @@ macro_rules! calls {
         }
     )*};
 }
+pub(crate) use owned_calls;
 
-calls! {
+owned_calls! {
     MakeQuote "make_quote" -> Arc<Quote>, |call| call.id.market(), call.id.market();
     ControlSurge "control_surge" -> SurgeReport, |call| &call.market, call.market;
     ReadZones "read_zones" -> ZoneReport, |call| &call.market, call.market;
@@ -159,6 +161,7 @@ pub struct DriverClaim {
     pub trips: u64,
     /// `None` while they are free.
     pub claim: Option<ClaimState>,
+    pub reservation: Option<crate::hold::Reservation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

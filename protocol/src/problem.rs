@@ -39,6 +39,12 @@ pub enum Code {
     DriverBusy,
     DriverBlocked,
     SlotTaken,
+    VehicleUnavailable,
+    HoldExpired,
+    HoldsDisabled,
+    HoldLimit,
+    UnlockGone,
+    UnlockTimeout,
 }
 
 impl Code {
@@ -53,10 +59,12 @@ impl Code {
             LastWorker | Conflict | QuoteExpired | QuoteUsed | RiderBusy | OfferGone
             | IllegalTransition | DriverBusy | DriverBlocked => 409,
             SlotTaken => 409,
+            VehicleUnavailable | HoldExpired | HoldsDisabled | HoldLimit | UnlockGone => 409,
             TooLarge => 413,
             Invalid | OutsideServiceArea | KeyReused => 422,
             RateLimited => 429,
             Unavailable | Overloaded | NoCapacity => 503,
+            UnlockTimeout => 504,
         }
     }
 

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Problem,
+    hold::UnlockView,
     nearby::{Nearby, NearbyAnswer},
     ping::{FleetPing, FleetReceipt, Ping, Verdict},
     ride::{OfferEnd, OfferView, TripBrief},
@@ -74,6 +75,8 @@ pub enum Down {
     /// Every ping that came before the request has been judged, and this many of the stream's
     /// pings have been applied.
     Receipt { applied: u64 },
+    /// A rider is waiting for this self-service vehicle to acknowledge.
+    Unlock(UnlockView),
 }
 
 /// A call on a QUIC stream of its own. Append only: the position is the binary form.
@@ -137,6 +140,12 @@ mod tests {
         is_documented(&Down::OfferGone(OfferEnd { id: offer, status: OfferStatus::Expired }));
         let status = TripStatus::Accepted;
         is_documented(&Down::Trip(TripBrief { id: trip, status, version: 3, pickup, dropoff }));
+        is_documented(&Down::Unlock(UnlockView {
+            id: format!("unlock_m_{:032}", 1).parse().unwrap(),
+            vehicle_id: "a".parse().unwrap(),
+            expires_at: Timestamp::from_ms(1_800_000_000_000),
+            expires_in_ms: 100,
+        }));
 
         is_documented(&Request::Pings(vec![FleetPing::new("a", ping)]));
         let rejected = vec![Rejection { index: 1, reason: Verdict::Stale }];

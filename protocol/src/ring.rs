@@ -20,6 +20,11 @@ impl Slot {
         Self((xxhash_rust::xxh3::xxh3_64(id.as_bytes()) % SLOTS as u64) as u16)
     }
 
+    /// The slot whose [`Self::index`] this is.
+    pub fn at(index: usize) -> Self {
+        Self((index % SLOTS) as u16)
+    }
+
     pub fn all() -> impl Iterator<Item = Self> {
         (0..SLOTS as u16).map(Self)
     }

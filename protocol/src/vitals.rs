@@ -27,6 +27,7 @@ pub struct WorkerVitals {
     /// Since the store last answered a heartbeat.
     pub store_silence_s: f64,
     pub slices: Vec<SliceVitals>,
+    pub holds: crate::hold::HoldCounts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -144,6 +144,7 @@ fn show(status: &DriverStatus) -> Result<()> {
         facts.extend((!tags.is_empty()).then(|| ("tags", tags.join(", "))));
     }
     facts.extend(status.claim.as_ref().map(|claim| ("busy with", claim.trip_id.to_string())));
+    facts.extend(status.reservation.as_ref().map(|kept| ("kept for", kept.rider_id.to_string())));
     facts.push(("trips", status.trips.to_string()));
     let refusal = |last: RefusalStatus| format!("{} ({})", last.reason, ago(last.age_ms));
     facts.extend(status.last_refusal.map(|last| ("last refusal", refusal(last))));

@@ -71,6 +71,10 @@ pub const ROUTES: &[Route] = &[
     open("GET /v1/quic"),
     open("GET /track/{secret}"),
     open("POST /track/{secret}"),
+    open("GET /gbfs/{market}/gbfs.json"),
+    open("GET /gbfs/{market}/system_information.json"),
+    open("GET /gbfs/{market}/vehicle_types.json"),
+    open("GET /gbfs/{market}/vehicle_status.json"),
     any(&Role::ALL, "POST /v1/tickets"),
 
     any(&[Driver], "POST /v1/drivers/me/locations").body(r#"{"lat": 52.521, "lng": 13.405}"#),
@@ -97,6 +101,13 @@ pub const ROUTES: &[Route] = &[
     own(PARTIES, "POST /v1/trips/{id}/complete"),
     own(PARTIES, "POST /v1/trips/{id}/cancel"),
     own(PARTIES, "GET /v1/trips/{id}/receipt"),
+
+    any(&[Rider], "POST /v1/holds").body(r#"{"vehicle_id": "none"}"#),
+    own(&[Rider], "GET /v1/holds/current").absent(),
+    any(&[Rider], "DELETE /v1/holds/current"),
+    any(&[Rider], "POST /v1/trips/unlock").body(r#"{"hold_id": "none"}"#),
+    any(&[Driver, Fleet], "GET /v1/drivers/me/unlocks"),
+    any(&[Driver, Fleet], "POST /v1/unlocks/{id}/ack"),
 
     any(&[Driver], "POST /v1/listings").body("$draft"),
     any(&[Driver], "POST /v1/listings/batch").body(r#"{"listings": [$draft]}"#),

@@ -49,6 +49,8 @@ async fn names(scene: &mut Scene) -> Names {
         ("drivers", "spare".into()),
         ("assets", "console".into()),
         ("{folder}", "main.js".into()),
+        ("gbfs", "default".into()),
+        ("unlocks", format!("unlock_default_{:032}", 1)),
         ("track", scene.link("spare").await.replace("/track/", "")),
         ("config", settings.to_string()),
     ])
@@ -99,7 +101,11 @@ fn undocumented(folder: &Path, paths: &mut Vec<String>) {
 
 #[tokio::test]
 async fn every_route_answers_only_those_whom_the_table_names() {
-    let mut scene = Scene::start(1, &[]).await;
+    let feed = [
+        "markets.default.gbfs.feed_contact_email=feeds@example.com",
+        "markets.default.gbfs.timezone=UTC",
+    ];
+    let mut scene = Scene::start(1, &feed).await;
     let (names, ops) = (names(&mut scene).await, &scene.ops);
     let document = ops.get("/openapi.json").await.expect(200);
 

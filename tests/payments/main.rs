@@ -7,3 +7,4 @@ mod oversight;
 mod stripe;
 #[path = "../support/mod.rs"]
 mod support;
+mod unlocks;

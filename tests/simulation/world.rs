@@ -61,6 +61,7 @@ pub fn settings() -> Settings {
     };
     // So that a driver who is missing was lost, and did not go stale.
     settings.location.stale_after = Span::from_secs(3600);
+    (settings.holds.ttl, settings.holds.unlock_ttl) = (Span::from_secs(4), Span::from_secs(2));
     settings
 }
 

@@ -141,7 +141,7 @@ impl City {
             assert_eq!(event.seq, seq);
             let (Some(driver), Some(trip)) = (&event.driver_id, &event.trip_id) else { continue };
             match event.kind {
-                OfferMade | TripAccepted => {
+                OfferMade | TripAccepted | TripStarted => {
                     let clash = pairs.iter().find(|(d, t)| (*d == driver) != (*t == trip));
                     assert_eq!(clash, None, "{event:?}");
                     pairs.insert(driver.clone(), trip.clone());

@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use hexhail_protocol::{
     Code, Name, Problem,
     booking::*,
+    hold::{FindRide, StartRide},
     id::RiderId,
     link::{Handlers, Node},
     oversight::*,
@@ -21,7 +22,7 @@ use crate::{
     ledger::Query,
     record::{ClusterEntry, Filed},
     rules::{
-        ActiveBookings, ActiveTrips, Command, LoadCluster, Request, Reservation, SaveCluster,
+        ActiveBookings, ActiveTrips, Command, LoadCluster, Request, Reservation, Ride, SaveCluster,
         check_limit,
     },
     shard::Shard,
@@ -40,6 +41,8 @@ pub fn register(service: &Arc<Service>, handlers: &mut Handlers) {
     handlers
         .on(service, decide::<SaveQuote>)
         .on(service, confirm)
+        .on(service, decide::<FindRide>)
+        .on(service, start_ride)
         .on(service, decide::<TakeStep>)
         .on(service, decide::<Cancel>)
         .on(service, decide::<ChangeDropoff>)
@@ -165,6 +168,11 @@ async fn list_bookings(service: Arc<Service>, call: ListBookings) -> StoreReply<
     }
     let latest: BTreeMap<_, _> = found.into_iter().map(|it| (it.id.clone(), it)).collect();
     Ok(latest.into_values().rev().take(limit).collect())
+}
+
+async fn start_ride(service: Arc<Service>, call: StartRide) -> StoreReply<Attempt> {
+    let profile = service.profile_for(&call, &call.terms.rider).await?;
+    service.shard(&call).ask(Ride(call, profile)).await
 }
 
 async fn list_trips(service: Arc<Service>, call: ListTrips) -> StoreReply<TripPage> {

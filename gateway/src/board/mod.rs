@@ -12,6 +12,7 @@ use std::sync::{
 use dashmap::DashMap;
 use hexhail_protocol::{
     DriverId, Name,
+    public::Down,
     ride::TripBrief,
     trip::{Change, EventKind, Offer, OfferStatus, Trip, TripId, TripStatus},
 };
@@ -96,6 +97,13 @@ impl Board {
     pub fn attend(&self, key: DriverKey, inbox: mpsc::Sender<Notice>) -> Attendance<'_> {
         self.desks.entry(key.clone()).or_default().sessions.push(inbox.clone());
         Attendance { board: self, key, inbox }
+    }
+
+    /// Sends `message` down each of the driver's streams on this gateway.
+    pub fn tell(&self, key: &DriverKey, message: &Down) {
+        for inbox in self.desks.get(key).iter().flat_map(|desk| &desk.sessions) {
+            let _ = inbox.try_send(Notice::Send(message.clone()));
+        }
     }
 
     pub fn subscribe(self: &Arc<Self>, trip: TripId) -> Subscription {

@@ -48,6 +48,7 @@ roles! {
     Party = trips::ROLES;
     Rider = &[Role::Rider];
     Traveller = &[Role::Rider, Role::Driver];
+    Vehicle = &[Role::Driver, Role::Fleet];
     Searcher = nearby::ROLES;
 }
 

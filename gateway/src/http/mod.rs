@@ -8,6 +8,8 @@ mod console;
 mod cors;
 mod extract;
 mod follow;
+mod gbfs;
+mod holds;
 mod listener;
 mod listings;
 mod marketplace;
@@ -61,6 +63,8 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(trips::routes())
         .merge(follow::routes())
         .merge(offers::routes())
+        .merge(holds::routes())
+        .merge(gbfs::routes())
         .merge(profile::routes())
         .merge(listings::routes())
         .merge(bookings::routes())

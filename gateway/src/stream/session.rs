@@ -149,6 +149,7 @@ impl<W: Wire> Session<'_, W> {
             let driver = (market.name.clone(), self.caller.sub.clone().into());
             let desk = self.desk.insert(self.shared.board.attend(driver, inbox.clone()));
             self.told = news::old(&desk.work());
+            self.shared.remind_of_unlock(&self.caller, &edition, inbox);
         }
     }
 

@@ -153,16 +153,14 @@ fn claim_for_ops(
         return if may_return { Ok(None) } else { Err(absent) };
     };
     let edition = &holdings.edition;
-    let product =
-        edition.product_name(wants.product).and_then(|p| edition.settings.product(p.as_str()));
-    if product.is_some_and(|product| product.self_service) {
+    if edition.product_name(wants.product).is_some_and(|it| edition.settings.is_self_service(it)) {
         return Err(Code::Invalid.because("driver_id: it is a self-service vehicle"));
     }
     Ok(holdings.grant(&Bid { wants, ..bid }, now))
 }
 
 /// Has the store rule out any further write under `claim`, and frees the driver unless there was one.
-async fn resolve(worker: &Shared, trip: &TripId, claim: Claim) {
+pub(super) async fn resolve(worker: &Shared, trip: &TripId, claim: Claim) {
     let (id, market) = (claim.id, trip.market().clone());
     if let Ok(record) = worker.ask_store(&ResolveClaim { market, claim }).await {
         worker.with(|holdings| holdings.release(id, &record));

@@ -4,6 +4,7 @@
 //! under it only at that version. So any later version ends the lease, and says what became of it.
 
 pub mod calls;
+pub mod holds;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -14,13 +15,16 @@ use hashbrown::HashMap;
 use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     marketplace::{ClaimStage, ClaimState, DriverClaim},
-    ping::{Duty, Vehicle},
+    ping::{Duty, LastFix, Vehicle},
     ring::{Epoch, Slot},
     trip::{Claim, ClaimId, DriverRecord, TripId},
 };
 use serde::{Deserialize, Serialize};
 
-use self::trust::Trust;
+use self::{
+    holds::{Heirloom, Holds},
+    trust::Trust,
+};
 use crate::{holdings::Holdings, slice::Slice};
 
 /// The time that a claimant has to write under a lease. After it the owner asks the store, so a
@@ -29,6 +33,7 @@ pub(crate) const WRITE_WITHIN: Span = Span::from_secs(3);
 
 pub(crate) struct Claims {
     pub trust: Trust,
+    pub holds: Holds,
     /// Of every driver that the store knows, ours or not, so that a successor has them already.
     records: BTreeMap<Name, HashMap<DriverId, Arc<DriverRecord>>>,
     leases: BTreeMap<(Name, DriverId), Lease>,
@@ -59,6 +64,7 @@ pub(crate) enum Bequest {
     Busy(Arc<DriverRecord>),
     /// The donor may have missed some of this market's claims.
     Doubt(Name),
+    Heirloom(Box<Heirloom>),
 }
 
 /// An epoch as the one number that the store compares. A store's id is the time that it was made,
@@ -69,7 +75,8 @@ pub(crate) fn fence(epoch: Epoch) -> u64 {
 
 impl Claims {
     pub fn new(worker: Name) -> Self {
-        Self { trust: Trust::new(worker), records: BTreeMap::new(), leases: BTreeMap::new() }
+        let (holds, records, leases) = Default::default();
+        Self { trust: Trust::new(worker), holds, records, leases }
     }
 
     pub fn record(&self, market: &Name, id: &DriverId) -> Option<&Arc<DriverRecord>> {
@@ -98,6 +105,7 @@ impl Claims {
         DriverClaim {
             trips: record.map_or(0, |record| record.trips),
             claim: written.or_else(leased),
+            reservation: self.holds.on(market, id),
         }
     }
 
@@ -108,7 +116,8 @@ impl Claims {
     }
 
     fn drivers_of<'a>(&'a self, market: &'a Name) -> impl Iterator<Item = &'a DriverId> {
-        let leased = self.leases.keys().filter(move |(of, _)| of == market).map(|(_, id)| id);
+        let leased = self.leases.keys().chain(self.holds.vehicles());
+        let leased = leased.filter(move |(of, _)| of == market).map(|(_, id)| id);
         self.records.get(market).into_iter().flat_map(HashMap::keys).chain(leased)
     }
 
@@ -118,8 +127,8 @@ impl Claims {
     }
 
     fn mark(&self, market: &Name, id: &DriverId, slice: &mut Slice) {
-        let DriverClaim { trips, claim } = self.of(market, id);
-        slice.set_claimed(id, claim.is_some());
+        let DriverClaim { trips, claim, reservation } = self.of(market, id);
+        slice.set_claimed(id, claim.is_some() || reservation.is_some());
         slice.set_trips(id, trips as u32);
     }
 }
@@ -142,6 +151,7 @@ impl Holdings {
         if claims.lease(market, id).is_some_and(|lease| lease.claim.driver_version < *version) {
             claims.leases.remove(&(market.clone(), id.clone()));
         }
+        claims.holds.follow(record);
         self.mark(market, id);
     }
 
@@ -166,15 +176,21 @@ impl Holdings {
 
     /// Whether every claim on this driver is known here.
     pub fn knows_claims_on(&mut self, market: &Name, id: &DriverId, now: Timestamp) -> bool {
-        let doubt = self.claims.trust.doubt(market, now);
-        doubt.is_none_or(|doubt| doubt.known.contains(Slot::of(id.as_str())))
+        self.knows_claims_in(market, Slot::of(id.as_str()), now)
+    }
+
+    fn knows_claims_in(&mut self, market: &Name, slot: Slot, now: Timestamp) -> bool {
+        self.claims.trust.doubt(market, now).is_none_or(|doubt| doubt.known.contains(slot))
     }
 
     /// The driver's vehicle, while they are on duty at a fresh position.
     pub fn on_duty(&self, market: &Name, id: &DriverId, now: Timestamp) -> Option<Vehicle> {
+        Some(self.fix_on_duty(market, id, now)?.vehicle)
+    }
+
+    fn fix_on_duty(&self, market: &Name, id: &DriverId, now: Timestamp) -> Option<LastFix> {
         let sighting = self.slices.get(market)?.sighting(id, now)?;
-        let fix = sighting.last_fix.filter(|fix| fix.fresh && sighting.duty == Duty::Available)?;
-        Some(fix.vehicle)
+        sighting.last_fix.filter(|fix| fix.fresh && sighting.duty == Duty::Available)
     }
 
     /// The terms on which the store may write for this bid, as things stand.
@@ -197,7 +213,8 @@ impl Holdings {
         let vehicle = self.on_duty(market, driver, now)?;
         let suits =
             vehicle.product == bid.wants.product && vehicle.tags.contains_all(bid.wants.tags);
-        let free = self.claims.record(market, driver).is_none_or(|record| record.busy.is_none());
+        let free = self.claims.record(market, driver).is_none_or(|record| record.busy.is_none())
+            && self.claims.holds.on(market, driver).is_none();
         (suits && free && self.knows_claims_on(market, driver, now)).then(|| {
             let claim = self.terms(bid, now);
             self.keep(Lease { claim: claim.clone(), trip: bid.trip.clone(), granted: now });
@@ -225,7 +242,7 @@ impl Holdings {
 
     /// All that `heir` must know of the drivers that the closing handoff moves to it.
     pub fn bequests(&self, heir: &Name) -> Vec<Bequest> {
-        let Claims { trust, records, leases } = &self.claims;
+        let Claims { trust, records, leases, .. } = &self.claims;
         let mut bequests: Vec<_> = trust.doubted.iter().cloned().map(Bequest::Doubt).collect();
         for (market, records) in records {
             let slots = self.moving(market, heir);
@@ -238,6 +255,7 @@ impl Holdings {
                 bequests.push(Bequest::Lease(lease.clone()));
             }
         }
+        bequests.extend(self.heirlooms(heir).into_iter().map(Box::new).map(Bequest::Heirloom));
         bequests
     }
 
@@ -246,6 +264,7 @@ impl Holdings {
             Bequest::Lease(lease) => self.keep(lease),
             Bequest::Busy(record) => self.take_record(&record),
             Bequest::Doubt(market) => self.claims.trust.disinherit(&market),
+            Bequest::Heirloom(heirloom) => self.inherit_heirloom(*heirloom),
         }
     }
 }

@@ -13,21 +13,21 @@ use crate::handoff::Parcel;
 
 const LIFE: Generation = Generation(1);
 
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     Timestamp::from_ms(1_800_000_000_000)
 }
 
-fn market() -> Name {
+pub fn market() -> Name {
     Name::known("default")
 }
 
-fn layout(workers: &[&'static str]) -> Layout {
+pub fn layout(workers: &[&'static str]) -> Layout {
     let workers = workers.iter().map(|name| (Name::known(name), Weight::ONE)).collect();
     Layout { workers, ..Layout::default() }
 }
 
 /// `w1` to `w3` are members, and `workers` serve.
-fn view(number: u64, workers: &[&'static str], handoff: Option<Handoff>) -> Arc<View> {
+pub fn view(number: u64, workers: &[&'static str], handoff: Option<Handoff>) -> Arc<View> {
     let (addr, weight, wish) = ("w:1".parse().unwrap(), Weight::ONE, Wish::Serve);
     let member =
         Member { addr, generation: LIFE, weight, wish, alive: true, since: now(), flaps: 0 };
@@ -44,7 +44,7 @@ fn view(number: u64, workers: &[&'static str], handoff: Option<Handoff>) -> Arc<
 }
 
 /// A worker in epoch 1, which has read the log.
-fn worker(name: &'static str, workers: &[&'static str]) -> Holdings {
+pub fn worker(name: &'static str, workers: &[&'static str]) -> Holdings {
     let edition = Arc::new(Edition::new(Settings::default(), None, now()));
     let mut holdings = Holdings::new(Name::known(name), LIFE, Arc::clone(&edition));
     holdings.configure(edition, now());
@@ -54,30 +54,34 @@ fn worker(name: &'static str, workers: &[&'static str]) -> Holdings {
 }
 
 /// A driver whom `owner` owns when `workers` serve.
-fn driver_of(owner: &str, workers: &[&'static str]) -> DriverId {
+pub fn driver_of(owner: &str, workers: &[&'static str]) -> DriverId {
     let view = view(1, workers, None);
     let owned = |id: &String| view.owner(&market(), id).unwrap().as_str() == owner;
     (0..).map(|n| format!("car-{n}")).find(owned).unwrap().parse().unwrap()
 }
 
-fn ping(holdings: &mut Holdings, id: &DriverId, duty: Duty) {
+pub fn ping(holdings: &mut Holdings, id: &DriverId, duty: Duty) {
+    ping_as(holdings, id, duty, Vehicle::default());
+}
+
+pub fn ping_as(holdings: &mut Holdings, id: &DriverId, duty: Duty, vehicle: Vehicle) {
     let fix =
         Ok(Fix { point: Point::new(1.0, 1.0).unwrap(), heading: Heading::UNKNOWN, age: None });
-    let report = Report { id: id.clone(), fix, duty, vehicle: Vehicle::default(), follows: false };
+    let report = Report { id: id.clone(), fix, duty, vehicle, follows: false };
     holdings.slice(&market(), now()).apply(&[report], now(), now(), &mut Vec::new());
 }
 
-fn bid(id: u64, driver: &DriverId) -> Bid {
+pub fn bid(id: u64, driver: &DriverId) -> Bid {
     let (trip, wants) = (TripId::new(market(), now(), id.into()), Vehicle::default());
     Bid { id: ClaimId(id), driver: driver.clone(), trip, wants, offer_ttl: Span::from_secs(15) }
 }
 
-fn record(id: &DriverId, version: u64, busy: bool) -> Arc<DriverRecord> {
+pub fn record(id: &DriverId, version: u64, busy: bool) -> Arc<DriverRecord> {
     let busy = busy.then(|| Busy { claim: ClaimId(1), trip: bid(1, id).trip, offer: None });
     Arc::new(DriverRecord { version, busy, ..DriverRecord::unseen(market(), id.clone()) })
 }
 
-fn is_listed(holdings: &mut Holdings, id: &DriverId) -> bool {
+pub fn is_listed(holdings: &mut Holdings, id: &DriverId) -> bool {
     let mut listed = false;
     holdings.slice(&market(), now()).for_each_listed(now(), |other, _, _, listing| {
         listed |= other == id.as_str() && listing == crate::slice::Listing::Free;

@@ -71,6 +71,7 @@ impl Desk {
                 EstimateQuality::Rough
             },
             pickup_eta_s: pickup_eta.map(whole_seconds),
+            self_service: false,
         };
         self.worker.ask_store(&SaveQuote(Arc::new(quote))).await
     }

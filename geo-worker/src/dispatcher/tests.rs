@@ -45,6 +45,7 @@ fn request(number: u128, product: &'static str, tags: &[&'static str]) -> Trip {
         estimate_s: 600,
         estimate_quality: EstimateQuality::Rough,
         pickup_eta_s: None,
+        self_service: false,
     };
     Trip {
         id: TripId::new(market, at(0), number),

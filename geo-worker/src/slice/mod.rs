@@ -3,6 +3,7 @@
 mod driver;
 mod handoff;
 mod id;
+mod parked;
 mod roster;
 mod search;
 mod sweep;

@@ -5,6 +5,7 @@
 
 pub mod bookings;
 mod edition;
+pub mod holds;
 pub mod marketplace;
 
 use std::{collections::BTreeSet, fmt::Display, ops::RangeInclusive, sync::Arc};
@@ -61,6 +62,7 @@ pub struct Settings {
     pub surge: marketplace::Surge,
     pub trails: crate::trail::Trails,
     pub bookings: bookings::Bookings,
+    pub holds: holds::Holds,
     /// The first is the default.
     pub products: Vec<Product>,
     /// The first is the default, and wins where areas overlap.
@@ -130,6 +132,10 @@ pub struct Market {
     pub fares: Option<marketplace::Fares>,
     /// Overrides the cluster's `routing`.
     pub routing: Option<marketplace::Routing>,
+    /// Overrides the cluster's `holds`.
+    pub holds: Option<holds::Holds>,
+    /// Publishes the market's self-service vehicles to anyone.
+    pub gbfs: Option<holds::Gbfs>,
     #[serde(default)]
     pub zones: Vec<marketplace::Zone>,
 }
@@ -138,7 +144,17 @@ impl Market {
     /// A market that covers the world.
     pub fn named(name: Name) -> Self {
         let (area, spread, products, fares, routing) = (None, None, None, None, None);
-        Self { name, area, spread, products, fares, routing, zones: Vec::new() }
+        Self {
+            name,
+            area,
+            spread,
+            products,
+            fares,
+            routing,
+            holds: None,
+            gbfs: None,
+            zones: Vec::new(),
+        }
     }
 
     pub fn offers(&self, product: &Name) -> bool {
@@ -166,6 +182,7 @@ impl Default for Settings {
             surge: Default::default(),
             trails: Default::default(),
             bookings: Default::default(),
+            holds: Default::default(),
             products: vec![product("standard", false), product("xl", false), product("bike", true)],
             markets: vec![Market::named(Name::known("default"))],
         }
@@ -261,6 +278,7 @@ impl Settings {
                 return Err(BadSetting::new(key, format!("{unknown:?} is not in `products`")));
             }
         }
+        holds::validate(self)?;
         marketplace::validate(self)
     }
 }

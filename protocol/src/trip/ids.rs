@@ -130,6 +130,14 @@ market_id!(
     /// Made with the time of the reservation.
     BookingId, "booking"
 );
+market_id!(
+    /// Made with the time of the request. It shows nothing of the vehicle.
+    HoldId, "hold"
+);
+market_id!(
+    /// Made with the time of the request. Only the vehicle and its fleet see it.
+    UnlockId, "unlock"
+);
 
 /// Names one lease on a driver. Whoever asks for the lease draws it at random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -53,8 +53,11 @@ impl Actor {
     }
 }
 
-/// Every legal move: from any of these, to this, by any of these.
-pub const MOVES: &[(&[TripStatus], TripStatus, &[Party])] = {
+/// From any of these, to this, by any of these.
+pub type Move = (&'static [TripStatus], TripStatus, &'static [Party]);
+
+/// Every legal move of a hailed trip.
+pub const MOVES: &[Move] = {
     use {Party::*, TripStatus::*};
     &[
         (&[Matching], Accepted, &[Driver, Ops]),
@@ -71,9 +74,20 @@ pub const MOVES: &[(&[TripStatus], TripStatus, &[Party])] = {
     ]
 };
 
+/// Those of a self-service trip, which begins `in_progress`. Its driver is the vehicle.
+pub const SELF_SERVICE_MOVES: &[Move] = {
+    use {Party::*, TripStatus::*};
+    &[(&[InProgress], Completed, &[Rider, Driver, Ops]), (&[InProgress], Cancelled, &[Ops])]
+};
+
 impl TripStatus {
+    /// Whether a hailed trip may.
     pub fn may_become(self, next: Self, by: Party) -> bool {
-        MOVES.iter().any(|(from, to, who)| from.contains(&self) && *to == next && who.contains(&by))
+        self.may_move(MOVES, next, by)
+    }
+
+    pub(super) fn may_move(self, moves: &[Move], next: Self, by: Party) -> bool {
+        moves.iter().any(|(from, to, who)| from.contains(&self) && *to == next && who.contains(&by))
     }
 
     /// The trip has not ended.

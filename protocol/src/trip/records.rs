@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Actor, ClaimId, OfferId, Party, PaymentMethod, PaymentStatus, Profile, QuoteId, TripId,
-    TripStatus,
+    Actor, ClaimId, MOVES, Move, OfferId, Party, PaymentMethod, PaymentStatus, Profile, QuoteId,
+    SELF_SERVICE_MOVES, TripId, TripStatus,
 };
 use crate::{
     DriverId, Name, Point, Span, Timestamp, fare::Tariff, id::RiderId,
@@ -31,6 +31,9 @@ pub struct Quote {
     pub estimate_quality: EstimateQuality,
     /// `None` when no car is in reach.
     pub pickup_eta_s: Option<u32>,
+    /// The rider unlocked the vehicle, ends the trip, and pays by time and not `amount`.
+    #[serde(default)]
+    pub self_service: bool,
 }
 
 impl Quote {
@@ -113,6 +116,14 @@ impl Trip {
     /// When the store ends it as `unfulfilled`, if it is still `matching`.
     pub fn matching_deadline(&self) -> Timestamp {
         self.matching_since + self.patience.budget()
+    }
+
+    pub fn moves(&self) -> &'static [Move] {
+        if self.quote.self_service { SELF_SERVICE_MOVES } else { MOVES }
+    }
+
+    pub fn may_become(&self, next: TripStatus, by: Party) -> bool {
+        self.status.may_move(self.moves(), next, by)
     }
 
     /// A driver is never offered a trip twice, nor one that they ride in.

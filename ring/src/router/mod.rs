@@ -12,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 use hexhail_protocol::{
     Code, DriverId, Name, Problem,
     ping::Sighting,
+    ring::Slot,
     worker::{Sight, WorkerCall},
 };
 use tokio::{
@@ -82,12 +83,22 @@ impl Router {
         key: &str,
         request: &C,
     ) -> Result<(Name, C::Answer), Problem> {
+        self.ask_owner_of(market, Slot::of(key), request).await
+    }
+
+    pub async fn ask_owner_of<C: WorkerCall>(
+        &self,
+        market: &Name,
+        slot: Slot,
+        request: &C,
+    ) -> Result<(Name, C::Answer), Problem> {
         let cluster = self.cluster();
         let hold = Patience::of(cluster).ok_or_else(not_ready)?.hold;
         let ask = async {
             loop {
-                let view = cluster.view_where(|view| view.owner(market, key).is_some()).await;
-                let owner = view.owner(market, key).expect("just checked");
+                let view =
+                    cluster.view_where(|view| view.table(market).owner(slot).is_some()).await;
+                let owner = view.table(market).owner(slot).expect("just checked");
                 tokio::select! {
                     biased;
                     outcome = cluster.call_worker(&view, owner, request, hold) => match outcome {

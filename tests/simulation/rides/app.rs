@@ -59,11 +59,11 @@ impl App {
         Arc::new(Self { world, market, patience, judge: Default::default() })
     }
 
-    fn random(&self) -> u128 {
+    pub fn random(&self) -> u128 {
         self.world.network.below(usize::MAX) as u128
     }
 
-    async fn through<T: Send + 'static, F>(
+    pub async fn through<T: Send + 'static, F>(
         &self,
         work: impl FnOnce(Router) -> F,
     ) -> Result<T, Problem>
@@ -95,8 +95,18 @@ impl App {
     }
 
     pub async fn ping(&self, id: &DriverId, point: Point, duty: Duty) -> bool {
+        self.ping_as(PRODUCT.1, id, point, duty).await
+    }
+
+    pub async fn ping_as(
+        &self,
+        product: ProductCode,
+        id: &DriverId,
+        point: Point,
+        duty: Duty,
+    ) -> bool {
         let fix = Ok(Fix { point, heading: Heading::UNKNOWN, age: Some(Span::ZERO) });
-        let vehicle = Vehicle { product: PRODUCT.1, ..Vehicle::default() };
+        let vehicle = Vehicle { product, ..Vehicle::default() };
         let reports = vec![Report { id: id.clone(), fix, duty, vehicle, follows: false }];
         let reports =
             Reports { market: self.market.clone(), arrived: self.world.network.now(), reports };

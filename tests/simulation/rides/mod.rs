@@ -1,6 +1,7 @@
 //! Riders who hail, drivers who answer and ops who meddle, all at random.
 
 mod app;
+mod bikes;
 mod judge;
 mod scenarios;
 

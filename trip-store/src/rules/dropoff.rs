@@ -32,6 +32,12 @@ impl Command for ChangeDropoff {
             let detail = format!("the trip is {}, so its drop-off cannot change", trip.status);
             return refuse(Code::IllegalTransition, detail);
         }
+        if old.self_service {
+            return refuse(
+                Code::IllegalTransition,
+                "a self-service trip ends where its rider does",
+            );
+        }
         check_market("quote_id", self.quote.market(), trip.id.market())?;
         let new = usable_quote(books, &self.quote, &self.rider)?;
         // It prices the whole ride, so it must be of the whole ride.

@@ -14,6 +14,7 @@ pub mod payments;
 mod reads;
 pub mod trails;
 mod trips;
+mod unlocks;
 
 use hexhail_protocol::{Code, Name, Problem, trip::*};
 
@@ -24,6 +25,7 @@ pub use self::{
     notes::{LoadCluster, SaveCluster},
     reads::{ActiveTrips, Snapshot},
     trips::Request,
+    unlocks::Ride,
 };
 use crate::{
     books::{Books, Halt},
@@ -81,7 +83,7 @@ fn check_epoch(books: &Books, market: &Name, epoch: u64) -> Result<(), Halt> {
 }
 
 fn check_move(trip: &Trip, to: TripStatus, by: Party) -> Result<(), Halt> {
-    if trip.status.may_become(to, by) {
+    if trip.may_become(to, by) {
         return Ok(());
     }
     let detail = format!("the trip is {}, and this caller cannot make it {to}", trip.status);

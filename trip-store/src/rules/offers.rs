@@ -28,7 +28,7 @@ impl Command for RaiseEpoch {
 }
 
 /// Why nothing may be written under `claim` by a caller of `epoch`.
-fn flaw(books: &Books, claim: &Claim, epoch: u64, driver: &DriverRecord) -> Option<Unmet> {
+pub fn flaw(books: &Books, claim: &Claim, epoch: u64, driver: &DriverRecord) -> Option<Unmet> {
     let min_epoch = books.market(&driver.market).min_epoch;
     let flaws = [
         (claim.epoch.min(epoch) < min_epoch, Unmet::Epoch(min_epoch)),
@@ -39,7 +39,7 @@ fn flaw(books: &Books, claim: &Claim, epoch: u64, driver: &DriverRecord) -> Opti
     flaws.into_iter().find_map(|(found, flaw)| found.then_some(flaw))
 }
 
-fn attempt(books: &Books, unmet: Option<Unmet>, trip: Arc<Trip>, claim: &Claim) -> Attempt {
+pub fn attempt(books: &Books, unmet: Option<Unmet>, trip: Arc<Trip>, claim: &Claim) -> Attempt {
     Attempt { unmet, driver: driver(books, trip.id.market(), &claim.driver), trip, offer: None }
 }
 
@@ -94,12 +94,16 @@ impl Command for WriteOffer {
     }
 }
 
-fn profile(books: &mut Books, market: &Name, id: &DriverId) -> Result<Option<Arc<Profile>>, Halt> {
+pub fn profile(
+    books: &mut Books,
+    market: &Name,
+    id: &DriverId,
+) -> Result<Option<Arc<Profile>>, Halt> {
     GetProfile(Person::Driver(market.clone(), id.clone())).decide(books)
 }
 
 /// `trip` with `record`'s driver on it, under `claim`.
-fn pair(
+pub fn pair(
     books: &Books,
     trip: &Trip,
     record: &DriverRecord,

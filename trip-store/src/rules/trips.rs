@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use hexhail_dispatch::fare;
 use hexhail_protocol::{
-    Code, Name,
+    Code, Name, Timestamp,
     id::RiderId,
     trip::{TripStatus::*, *},
 };
 
 use super::{
     Class, Command, check_epoch, check_move, entry::Entry, not_found, offers, payments, refuse,
-    trails,
+    trails, unlocks,
 };
 use crate::{
     books::{Books, Halt},
@@ -79,59 +79,81 @@ impl Command for Request {
         let profile = books.get::<RiderProfile>(rider)?;
         if let Some(first) = first? {
             if (&first.quote, &first.payment_method) != (quote, payment_method) {
-                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
+                return key_reused();
             }
             return find(books, &first.trip);
         }
         check_market("trip", id.market(), market)?;
         let quote = usable_quote(books, quote, rider)?;
-        if books.active_trips_of(rider).iter().any(|trip| trip.market() == market) {
-            return refuse(Code::RiderBusy, "this rider already has an active trip");
-        }
+        check_idle(books, market, rider)?;
         if books.matching_in(market) >= *queue_max {
             return refuse(Code::NoCapacity, "too many riders are waiting for a car");
         }
         let payment_status = payments::admit(books, payment_method.as_ref())?;
 
         use_up(books, &quote);
-        books.put(Confirmation {
-            market: market.clone(),
-            rider: rider.clone(),
-            key: key.clone(),
-            quote: quote.id.clone(),
-            payment_method: payment_method.clone(),
-            trip: id.clone(),
-        });
-        let amount = Some(quote.amount);
         let trip = Trip {
-            id: id.clone(),
-            version: 0,
-            status: Matching,
-            rider: rider.clone(),
             rider_profile: profile.map(|kept| Arc::clone(&kept.profile)).or(self.1.clone()),
-            driver: None,
-            driver_profile: None,
-            eta_s: quote.pickup_eta_s,
-            quote,
             payment_method: payment_method.clone(),
             payment_status,
-            patience: *patience,
-            matching_since: books.now,
-            offers_made: 0,
-            offer: None,
-            offered: Vec::new(),
-            quit: Vec::new(),
-            queued: false,
-            created_at: books.now,
-            accepted_at: None,
-            started_at: None,
-            ended_at: None,
-            final_amount: None,
-            metered_m: None,
-            cancellation: None,
+            ..fresh(id, &quote, *patience, books.now)
         };
-        let entry = Entry { amount, ..Entry::new(&trip) };
+        keep_key(books, key, &trip);
+        let entry = Entry { amount: Some(quote.amount), ..Entry::new(&trip) };
         Ok(entry.post(books, EventKind::TripRequested, Party::Rider))
+    }
+}
+
+pub fn key_reused<T>() -> Result<T, Halt> {
+    refuse(Code::KeyReused, "Idempotency-Key: it was used with another body")
+}
+
+pub fn check_idle(books: &Books, market: &Name, rider: &RiderId) -> Result<(), Halt> {
+    if books.active_trips_of(rider).iter().any(|trip| trip.market() == market) {
+        return refuse(Code::RiderBusy, "this rider already has an active trip");
+    }
+    Ok(())
+}
+
+pub fn keep_key(books: &mut Books, key: &IdempotencyKey, trip: &Trip) {
+    books.put(Confirmation {
+        market: trip.id.market().clone(),
+        rider: trip.rider.clone(),
+        key: key.clone(),
+        quote: trip.quote.id.clone(),
+        payment_method: trip.payment_method.clone(),
+        trip: trip.id.clone(),
+    });
+}
+
+/// A trip of the quote's rider, to which nothing has happened yet.
+pub fn fresh(id: &TripId, quote: &Arc<Quote>, patience: Patience, now: Timestamp) -> Trip {
+    Trip {
+        id: id.clone(),
+        version: 0,
+        status: Matching,
+        rider: quote.rider.clone(),
+        rider_profile: None,
+        driver: None,
+        driver_profile: None,
+        eta_s: quote.pickup_eta_s,
+        quote: Arc::clone(quote),
+        payment_method: None,
+        payment_status: PaymentStatus::None,
+        patience,
+        matching_since: now,
+        offers_made: 0,
+        offer: None,
+        offered: Vec::new(),
+        quit: Vec::new(),
+        queued: false,
+        created_at: now,
+        accepted_at: None,
+        started_at: None,
+        ended_at: None,
+        final_amount: None,
+        metered_m: None,
+        cancellation: None,
     }
 }
 
@@ -156,7 +178,7 @@ impl Command for TakeStep {
             Step::Complete => (Completed, EventKind::TripCompleted),
         };
         let (trip, by) = (find_own(books, &self.trip, &self.actor)?, self.actor.party());
-        let theirs = MOVES.iter().any(|(_, next, who)| *next == to && who.contains(&by));
+        let theirs = trip.moves().iter().any(|(_, next, who)| *next == to && who.contains(&by));
         if theirs && trip.status == to {
             return Ok(trip);
         }
@@ -169,18 +191,22 @@ impl Command for TakeStep {
             Step::Arrived => entry.trip.eta_s = Some(0),
             Step::Start => (entry.trip.started_at, entry.trip.eta_s) = (Some(books.now), None),
             Step::Complete => {
-                let Quote { tariff, amount, .. } = &*trip.quote;
-                let metered = tariff.metered_cap.map(|_| trails::ridden_m(books, &trip));
-                entry.trip.metered_m = metered.transpose()?;
-                let ridden_m = entry.trip.metered_m.unwrap_or(0);
-                let took = books.now.since(trip.started_at.unwrap_or(books.now));
-                entry.amount = Some(fare::final_amount(tariff, Some(*amount), ridden_m, took));
+                let settle = if trip.quote.self_service { unlocks::settle } else { settle };
+                entry.amount = Some(settle(books, &mut entry)?);
                 entry.trip.final_amount = entry.amount;
                 entry.free_driver(books);
             }
         }
         Ok(entry.post(books, kind, by))
     }
+}
+
+/// Prices a hailed ride that ends now.
+fn settle(books: &mut Books, Entry { trip, .. }: &mut Entry) -> Result<u64, Halt> {
+    let Quote { tariff, amount, .. } = &*trip.quote;
+    trip.metered_m = tariff.metered_cap.map(|_| trails::ridden_m(books, trip)).transpose()?;
+    let took = books.now.since(trip.started_at.unwrap_or(books.now));
+    Ok(fare::final_amount(tariff, Some(*amount), trip.metered_m.unwrap_or(0), took))
 }
 
 impl Command for Cancel {

@@ -282,6 +282,7 @@ impl Rig {
             estimate_s: 600,
             estimate_quality: EstimateQuality::Rough,
             pickup_eta_s: Some(90),
+            self_service: false,
         }
     }
 

@@ -1,0 +1,201 @@
+//! Riders who hold and unlock too few bikes, which often acknowledge at the last moment.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hexhail_protocol::{
+    Code, DriverId, Problem,
+    hold::*,
+    id::RiderId,
+    marketplace::ReadClaim,
+    ping::{Duty, ProductCode},
+    trip::*,
+};
+use hexhail_ring::Router;
+use parking_lot::Mutex;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{
+    PATIENCE,
+    app::{App, ops, persist, spot},
+};
+use crate::{
+    FAULTS_FOR,
+    faults::{self, Weather},
+    for_each_seed,
+    world::{self, MARKETS},
+};
+
+const BIKE: ProductCode = ProductCode(2);
+const BIKES: usize = 5;
+const RIDERS: usize = 7;
+
+struct Rack {
+    app: Arc<App>,
+    bikes: Vec<DriverId>,
+    calm: bool,
+    closing: AtomicBool,
+    /// The trips that riders were told of.
+    ridden: Mutex<BTreeSet<TripId>>,
+    /// Whether a bike was told to open, for each trip that it acknowledged.
+    opened: Mutex<BTreeMap<TripId, bool>>,
+}
+
+impl Rack {
+    async fn keep_pinging(self: Arc<Self>, bike: DriverId) {
+        loop {
+            self.app.ping_as(BIKE, &bike, spot(0.0, 0.0), Duty::Available).await;
+            sleep(self.app.world.network.millis(500..1500)).await;
+        }
+    }
+
+    async fn answer(self: Arc<Self>, bike: DriverId) {
+        let (app, network) = (&self.app, &self.app.world.network);
+        loop {
+            sleep(network.millis(20..200)).await;
+            let (call, key) = (
+                ListUnlocks { market: app.market.clone(), vehicle: Some(bike.clone()) },
+                bike.clone(),
+            );
+            let list = |router: Router| async move {
+                Ok(router.ask_owner(&call.market, key.as_str(), &call).await?.1.pop())
+            };
+            let Ok(Some(unlock)) = app.through(list).await else { continue };
+            if network.chance(0.4) {
+                let left_ms = unlock.expires_in_ms;
+                sleep(network.millis(left_ms.saturating_sub(30)..left_ms + 10)).await;
+            }
+            let ack = || {
+                let call = Acknowledge { id: unlock.id.clone(), by: Some(bike.clone()) };
+                app.through(|router| async move {
+                    router.ask_owner_of(call.id.market(), call.id.slot(), &call).await?.1
+                })
+            };
+            let started = persist(ack).await.unwrap().is_some();
+            let earlier = || app.store(GetTrip { trip: unlock.id.trip(), actor: ops() });
+            let opened = started || persist(earlier).await.is_ok();
+            let before = self.opened.lock().insert(unlock.id.trip(), opened);
+            assert!(before.is_none_or(|before| before == opened), "{unlock:?} was told both");
+        }
+    }
+
+    /// As a gateway does it.
+    async fn unlock(&self, terms: &Terms, target: &Target) -> Result<Arc<Trip>, Problem> {
+        let (app, network) = (&self.app, &self.app.world.network);
+        let find = || app.store(FindRide { market: app.market.clone(), terms: terms.clone() });
+        if let Some(first) = find().await? {
+            return Ok(first);
+        }
+        let id = UnlockId::new(app.market.clone(), network.now(), app.random());
+        let begun = app.owner(BeginUnlock { id, terms: terms.clone(), target: target.clone() });
+        let refusal = match begun.await {
+            Err(refusal) => refusal,
+            Ok(pending) => loop {
+                sleep(network.millis(1..200)).await;
+                match app.owner(CheckUnlock(pending.clone())).await {
+                    Err(refusal) => break refusal,
+                    Ok(_) if network.chance(0.1) => break Code::Unavailable.because("hung up"),
+                    Ok(_) => {}
+                }
+            },
+        };
+        find().await?.ok_or(refusal)
+    }
+
+    async fn ride(self: Arc<Self>, rider: RiderId) {
+        let (app, network) = (&self.app, &self.app.world.network);
+        for turn in (0_u64..).take_while(|_| !self.closing.load(Relaxed)) {
+            sleep(network.millis(0..300)).await;
+            let vehicle = self.bikes[network.below(BIKES)].clone();
+            let read = ReadClaim { market: app.market.clone(), driver: vehicle.clone() };
+            let Ok(state) = app.owner(read).await else { continue };
+            let pick = Pick { vehicle, trips: state.trips as u32 };
+            let mut target = Target::Vehicle(pick.clone());
+            if network.chance(0.7) {
+                let id = HoldId::new(app.market.clone(), network.now(), app.random());
+                let call = PlaceHold { id, rider: rider.clone(), pick, alias: String::new() };
+                let Ok(hold) = app.owner(call).await else { continue };
+                sleep(network.millis(0..800)).await;
+                if self.calm {
+                    let shown = app.owner(ShowHold(rider.clone())).await.unwrap();
+                    assert_eq!(shown.map(|it| it.id).as_ref(), Some(&hold.id), "a hold was lost");
+                }
+                if network.chance(0.3) {
+                    continue;
+                }
+                target = Target::Hold(hold.id);
+            }
+            let key = turn.to_string().parse().unwrap();
+            let terms = Terms { rider: rider.clone(), key, digest: turn, payment_method: None };
+            match persist(|| self.unlock(&terms, &target)).await {
+                Ok(trip) => {
+                    self.ridden.lock().insert(trip.id.clone());
+                    sleep(network.millis(0..500)).await;
+                    let (trip, actor) = (trip.id.clone(), Actor::Rider(rider.clone()));
+                    let end = TakeStep { trip, actor, step: Step::Complete };
+                    persist(|| app.store(end.clone())).await.unwrap();
+                }
+                Err(Problem { code: Code::VehicleUnavailable | Code::UnlockTimeout, .. }) => {}
+                Err(problem) => {
+                    assert!(!self.calm && problem.code == Code::HoldExpired, "{problem}")
+                }
+            }
+        }
+    }
+
+    async fn audit(&self) {
+        let (app, mut riding, mut started) = (&self.app, BTreeSet::new(), BTreeSet::new());
+        for event in app.events().await {
+            match event.kind {
+                EventKind::TripStarted => {
+                    assert!(riding.insert(event.driver_id.clone()), "two trips: {event:?}");
+                    started.extend(event.trip_id.clone());
+                }
+                EventKind::TripCompleted => assert!(riding.remove(&event.driver_id)),
+                kind => assert_eq!(kind, EventKind::ClaimLapsed),
+            }
+        }
+        assert_eq!(started, *self.ridden.lock(), "the trips are not those that riders know of");
+        let opened = self.opened.lock().clone().into_iter().filter(|(_, opened)| *opened);
+        assert_eq!(started, opened.map(|(trip, _)| trip).collect(), "nor those that bikes do");
+        assert!(!self.calm || started.len() >= 10, "too few trips were checked");
+        for bike in &self.bikes {
+            let read = ReadClaim { market: app.market.clone(), driver: bike.clone() };
+            let state = app.owner(read).await.unwrap();
+            assert_eq!((state.claim, state.reservation), (None, None), "{bike} is still taken");
+        }
+    }
+}
+
+#[test]
+fn riders_bikes_and_the_store_agree_on_every_unlock() {
+    for_each_seed(|seed, weather| {
+        world::run(seed, async |world| {
+            let (closing, ridden, opened) = Default::default();
+            let bikes = (0..BIKES).map(|n| format!("bike-{n}").parse().unwrap()).collect();
+            let (app, calm) = (App::new(&world, MARKETS[1], PATIENCE), weather == Weather::Calm);
+            let rack = Arc::new(Rack { app, bikes, calm, closing, ridden, opened });
+            for bike in &rack.bikes {
+                tokio::spawn(Arc::clone(&rack).keep_pinging(bike.clone()));
+                tokio::spawn(Arc::clone(&rack).answer(bike.clone()));
+            }
+            let rider = |n| Arc::clone(&rack).ride(format!("rider-{n}").parse().unwrap());
+            let riders: JoinSet<_> = (0..RIDERS).map(rider).collect();
+            faults::inflict(&world, weather, FAULTS_FOR).await;
+            faults::recover(&world).await;
+            rack.closing.store(true, Relaxed);
+            timeout(Duration::from_secs(60), riders.join_all()).await.expect("a ride never ended");
+            sleep(world::settings().holds.ttl.duration() + Duration::from_secs(1)).await;
+            rack.audit().await;
+        })
+    });
+}
