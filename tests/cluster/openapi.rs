@@ -11,7 +11,7 @@ const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_co
 /// It resets every setting that its body leaves out, so it goes last.
 const APPLY: &str = "PUT /v1/admin/config";
 
-/// A token of each role, and ids by the path segment or field that takes them.
+/// A token of each role, and values that fit, by the path segment or field that takes them.
 async fn scene(cluster: &mut Cluster) -> Value {
     let ops = User::ops(cluster);
     let (rider, driver) = (ops.as_role("rider", "ann").await, ops.as_role("driver", "car").await);
@@ -29,14 +29,20 @@ async fn scene(cluster: &mut Cluster) -> Value {
     span["listing_id"] = driver.post("/v1/listings", draft).await.expect(201)["id"].take();
     let reserve = rider.request(reqwest::Method::POST, "/v1/bookings").json(&span);
     let booking = send(reserve.header("Idempotency-Key", "k")).await.expect(201);
+    let fleet = ops.as_role("fleet", "depot").await;
+    let bike = json!([{"id": "bike", "product": "bike", "lat": P.0, "lng": P.1}]);
+    fleet.post("/v1/fleet/locations", bike).await.expect(200);
+    let bikes = rider.nearby_ids(P, "&product=bike").await;
     json!({
-        "tokens": [rider.token, driver.token, ops.as_role("fleet", "depot").await.token, ops.token],
+        "tokens": [rider.token, driver.token, fleet.token, ops.token],
         "ids": {
             "trips": trip["id"], "payments": trip["id"], "offers": offer["id"],
             "drivers": "car", "track": link["path"].as_str().unwrap().rsplit('/').next(),
             "driver_id": "car", "quote_id": quote().await,
             "listings": span["listing_id"], "listing_id": span["listing_id"],
             "bookings": booking["id"], "kind": "hourly",
+            "starts_at": span["starts_at"], "ends_at": span["ends_at"],
+            "vehicle_id": bikes[0], "gbfs": "default",
         },
     })
 }
@@ -45,8 +51,14 @@ async fn scene(cluster: &mut Cluster) -> Value {
 #[tokio::test]
 #[ignore = "needs schemathesis in target/schemathesis, which .ci/run installs"]
 async fn no_request_gets_a_server_error_or_an_answer_outside_the_openapi_file() {
-    let lasting = ["dispatch.offer_ttl=5m", "quote.ttl=10m", "location.stale_after=10m"];
-    let mut cluster = start(Shape { workers: 1, ..Shape::default() }, &lasting).await;
+    let settings = [
+        "dispatch.offer_ttl=5m",
+        "quote.ttl=10m",
+        "holds.unlock_ttl=1s",
+        "location.stale_after=10m",
+        "markets.default.gbfs={feed_contact_email = 'a@example.com', timezone = 'UTC'}",
+    ];
+    let mut cluster = start(Shape { workers: 1, ..Shape::default() }, &settings).await;
     let (scene, root) = (scene(&mut cluster).await, Path::new(env!("CARGO_MANIFEST_DIR")));
     let chosen = |name, usual: &str| std::env::var(name).unwrap_or(usual.into());
     // An event stream has no end to wait for.

@@ -22,8 +22,9 @@ def before_call(context, case, kwargs):
     for before, segment in zip(segments, segments[1:]):
         if segment.startswith("{") and before in SCENE["ids"] and turn % 5 > 1:
             case.path_parameters[segment.strip("{}")] = SCENE["ids"][before]
-    if isinstance(case.body, dict) and turn % 5 > 1:
-        case.body.update({key: id for key, id in SCENE["ids"].items() if key in case.body})
+    for fields in (case.body, case.query):
+        if isinstance(fields, dict) and turn % 5 > 1:
+            fields.update({key: id for key, id in SCENE["ids"].items() if key in fields})
 
 
 @schemathesis.hook
