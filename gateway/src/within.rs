@@ -16,7 +16,8 @@ use hexhail_protocol::{
 
 use crate::shared::Shared;
 
-/// A page that is not full by then is sent as it is, with a cursor.
+/// For asking again, and apart from that for each sifting, so that slow workers still give whole
+/// pages. One that is not full by then is sent as it is, with a cursor.
 const PAGE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Wanted {
@@ -51,8 +52,9 @@ pub fn view(car: Spotted, edition: &Edition) -> Option<VehicleView> {
 }
 
 impl Page {
-    /// Takes in one list from each worker, of at most `asked`, until the page is full or due.
+    /// Takes in one list from each worker, of at most `asked`, until the page is full or time is up.
     fn sift(&mut self, lists: Vec<Vec<Spotted>>, asked: usize, sieve: &Sieve) {
+        let due = Instant::now() + sieve.time;
         // Past the end of a full list, its worker may have more.
         let ends = lists.iter().filter_map(|list| list.get(asked - 1));
         let horizon = ends.map(|last| &last.id).min().cloned();
@@ -62,7 +64,7 @@ impl Page {
         for (place, car) in cars.into_iter().enumerate() {
             let inside = sieve.area.contains(car.point);
             let is_full = inside && self.vehicles.len() == sieve.limit;
-            if is_full || place > 0 && Instant::now() >= sieve.due {
+            if is_full || place > 0 && Instant::now() >= due {
                 return;
             }
             self.reached = Some(car.id.clone());
@@ -75,7 +77,7 @@ impl Page {
 struct Sieve {
     area: Area,
     limit: usize,
-    due: Instant,
+    time: Duration,
 }
 
 impl Shared {
@@ -85,7 +87,8 @@ impl Shared {
         let area = turn.run(move || Area::from_geojson(&geojson)).await?;
         let area = area.map_err(|bad| Code::Invalid.because(format!("area: {bad}")))?;
         let Bounds { south_west, north_east } = area.bounds();
-        let sieve = Arc::new(Sieve { area, limit, due: Instant::now() + PAGE_TIME });
+        let sieve = Arc::new(Sieve { area, limit, time: PAGE_TIME });
+        let due = Instant::now() + PAGE_TIME;
         let window = Window { market, south_west, north_east };
         let mut call = Enumerate { window, product, tags, after, limit: limit + 1 };
         let mut page = Page::default();
@@ -99,8 +102,7 @@ impl Shared {
                 page
             };
             page = turn.run(sift).await?;
-            if page.reached.is_none() || page.vehicles.len() == limit || Instant::now() >= sieve.due
-            {
+            if page.reached.is_none() || page.vehicles.len() == limit || Instant::now() >= due {
                 return Ok(page);
             }
             // The area fills little of its box.
@@ -126,7 +128,7 @@ mod tests {
             age_ms: 0,
         };
         let area = Area::from_geojson(r#"{"type":"Polygon","coordinates":[[[0,0],[9,0],[9,9]]]}"#);
-        let sieve = Sieve { area: area.unwrap(), limit, due: Instant::now() + time };
+        let sieve = Sieve { area: area.unwrap(), limit, time };
         let mut page = Page::default();
         page.sift(lists.map(|list| list.chars().map(car).collect()).into(), 3, &sieve);
         let ids = page.vehicles.iter().map(|car| car.id.as_str()).collect();

@@ -47,11 +47,16 @@ fn a_walk_misses_nobody_while_the_sweep_removes_others_under_it() {
 fn a_glance_names_a_few_vehicles_and_samples_a_crowd() {
     let (mut slice, cars) = (slice(), fleet("car", 5 * ROWS_PER_STEP as u32));
     slice.send(&cars, t(0));
+    let busy = ids_in(&quarter(0.003), &cars).swap_remove(0);
+    slice.set_claimed(&busy, true);
     let glance = |side| slice.glance(&Glance { window: quarter(side), named_max: 1000 }, t(0));
 
     let mut named: Vec<_> = glance(0.003).named.unwrap().into_iter().map(|car| car.id).collect();
     named.sort();
     assert_eq!(named, ids_in(&quarter(0.003), &cars));
+
+    let claimed = glance(0.003).named.unwrap().into_iter().filter(|car| !car.free);
+    assert_eq!(claimed.map(|car| car.id).collect::<Vec<_>>(), [busy]);
 
     let (crowd, all) = (glance(1.0), ids_in(&quarter(1.0), &cars).len());
     assert!(crowd.named.is_none() && crowd.stride > 1 && crowd.spots.len() <= ROWS_PER_STEP);
