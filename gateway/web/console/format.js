@@ -2,6 +2,7 @@
 
 const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
 const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 2 });
 const time = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
 /** @param {number} number */
@@ -9,6 +10,9 @@ export const count = (number) => whole.format(number);
 
 /** @param {number} number */
 export const brief = (number) => (number >= 10 && number < 10_000 ? whole : compact).format(number);
+
+/** @param {number} number */
+export const about = (number) => (number ? `≈ ${rough.format(number)}` : "0");
 
 /** @param {string} at */
 export const clock = (at) => time.format(new Date(at));

@@ -1,7 +1,7 @@
 // The layers of the map that hold still between two frames: the grid, the cells and the zones.
 
 import { areaOf } from "./areas.js";
-import { QUIET, SUPPLY, SURGE, ZONE } from "./palette.js";
+import { GROUND, QUIET, SUPPLY, SURGE, ZONE } from "./palette.js";
 import { state } from "./state.js";
 
 /** @import { Sheet } from "./sheet.js" */
@@ -12,7 +12,7 @@ const GRID_LINES_MIN = 4;
 /** The height of the zoom buttons and the scale. */
 const CONTROLS_PX = 100;
 /** A shape that is narrower than this has no room for its label. */
-const LABELLED_PX_MIN = 70;
+const LABELLED_PX_MIN = 60;
 
 /**
  * The count that gets the full colour. One crowded rank must not make all other cells look empty.
@@ -24,6 +24,10 @@ export function fullSupply(cells) {
 }
 
 const market = () => state.config.settings.markets.find(({ name }) => name === state.market);
+
+/** @param {{area: string | null}} [owner] A market or zone. */
+const polygonsInView = (owner) =>
+  (owner && areaOf(owner))?.polygons.filter(({ bounds }) => bounds.intersects(state.view)) ?? [];
 
 /**
  * Lines of latitude and longitude, which stand in for a base map.
@@ -68,32 +72,28 @@ export function drawGround(sheet) {
   const { frame, layers, setup } = state;
   sheet.clear();
   if (!setup.tiles) drawGrid(sheet);
-  const here = market();
-  const view = sheet.map.getBounds();
-  for (const rings of (here && areaOf(here)?.polygons) ?? []) {
-    sheet.trace(rings);
-    sheet.fill(ZONE, 0.04);
-    sheet.stroke(ZONE, 0.35);
-  }
   // With no cars to show, the cells are the whole picture.
   const strength = frame?.cars ? 0.42 : 0.9;
   const full = fullSupply(frame?.cells ?? []);
   for (const { corners, free } of (layers.supply && frame?.cells) || []) {
     sheet.trace([corners]);
     sheet.fill(SUPPLY, 0.03 + strength * Math.min(1, free / full) ** 0.8);
-    sheet.stroke(SUPPLY, 0.2);
+    sheet.stroke(frame?.cars ? SUPPLY : GROUND, frame?.cars ? 0.2 : 0.55);
   }
   for (const { corners, multiplier } of (layers.surge && frame?.surge) || []) {
     sheet.trace([corners]);
     sheet.fill(SURGE, Math.min(0.35, 0.06 + 0.2 * (multiplier - 1)));
     sheet.stroke(SURGE, 0.8, 1.25);
   }
-  for (const area of (layers.zones && here?.zones.map(areaOf)) || []) {
-    for (const rings of area?.bounds.intersects(view) ? area.polygons : []) {
-      sheet.trace(rings);
-      sheet.fill(ZONE, 0.05);
-      sheet.stroke(ZONE, 0.85, 1.25, [5, 5]);
-    }
+  const zoom = sheet.map.getZoom();
+  for (const polygon of polygonsInView(market())) {
+    sheet.trace(polygon.outline(zoom));
+    sheet.stroke(ZONE, 0.5);
+  }
+  for (const polygon of (layers.zones && market()?.zones.flatMap(polygonsInView)) || []) {
+    sheet.trace(polygon.outline(zoom));
+    sheet.fill(ZONE, 0.05);
+    sheet.stroke(ZONE, 0.85, 1.25, [5, 5]);
   }
 }
 
@@ -110,8 +110,8 @@ export function drawLabels(sheet) {
     if (isRoomy(bounds)) sheet.label(`${multiplier}×`, sheet.at(bounds.getCenter()), SURGE);
   }
   for (const zone of (layers.zones && market()?.zones) || []) {
-    const bounds = areaOf(zone)?.bounds;
-    if (!bounds || !isRoomy(bounds)) continue;
+    const bounds = polygonsInView(zone).find((polygon) => isRoomy(polygon.bounds))?.bounds;
+    if (!bounds) continue;
     const top = sheet.at([bounds.getNorth(), bounds.getCenter().lng]);
     sheet.label(zone.queue ? `${zone.name} · queue` : zone.name, top, ZONE);
   }

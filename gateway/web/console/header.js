@@ -1,7 +1,7 @@
 // The bar along the top: the market, the headline figures, and whether they can be trusted.
 
 import { byId, h, render } from "../common/dom.js";
-import { count } from "./format.js";
+import { about, count } from "./format.js";
 import { FETCHING, FREE, QUIET, SURGE } from "./palette.js";
 import { fleetSize } from "./ring.js";
 import { state } from "./state.js";
@@ -32,7 +32,7 @@ function inView(kind) {
   const cells = frame.cells.filter(({ corners }) =>
     view.contains(L.latLngBounds(corners).getCenter()),
   );
-  return `≈ ${count(cells.reduce((sum, cell) => sum + cell[kind], 0))}`;
+  return about(cells.reduce((sum, cell) => sum + cell[kind], 0));
 }
 
 export function drawHeader() {

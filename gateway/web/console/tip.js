@@ -1,7 +1,7 @@
 // Says what is under the pointer: a car, or else a cell.
 
 import { byId, h, render } from "../common/dom.js";
-import { count, duration } from "./format.js";
+import { about, count, duration } from "./format.js";
 import { placeOf } from "./motion.js";
 import { state } from "./state.js";
 
@@ -41,7 +41,8 @@ function describe(sheet, motion, { containerPoint, latlng }) {
   const cell = frame?.cells.find(({ corners }) => encloses(corners, latlng));
   const surge = frame?.surge?.find(({ corners }) => encloses(corners, latlng));
   if (!cell) return null;
-  const supply = `${frame?.estimated ? "≈ " : ""}${count(cell.free)} free, ${count(cell.claimed)} busy`;
+  const spell = frame?.estimated ? about : count;
+  const supply = `${spell(cell.free)} free, ${spell(cell.claimed)} busy`;
   return [surge ? `${supply} · surge ${surge.multiplier}×` : supply, cell.cell];
 }
 
