@@ -1,5 +1,7 @@
 //! What a serving process needs from its operating system: threads, signals and sockets.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
@@ -8,12 +10,28 @@ use tokio::{
     sync::oneshot,
 };
 
+/// The system's allocator took a sixth of the time of a trip's step.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const TRIM_EVERY: Duration = Duration::from_millis(500);
+
+/// Left to itself, mimalloc keeps what a growing vector has left behind: a third of a worker's size.
+async fn keep_trimming() {
+    loop {
+        tokio::time::sleep(TRIM_EVERY).await;
+        mimalloc::collect(true);
+    }
+}
+
 /// A gateway leaves one core to the workers and the kernel. On two cores, a second thread mostly
 /// moves its batches between caches.
 pub fn main_runtime(runs_gateway: bool) -> Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = (cores - usize::from(runs_gateway)).max(1);
-    Ok(Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
+    let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.spawn(keep_trimming());
+    Ok(runtime)
 }
 
 /// Each phone on TCP takes a file, and the usual soft limit is 1,024.
@@ -51,6 +69,7 @@ pub struct Thread {
 impl Thread {
     pub fn start(name: &str) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
+        runtime.spawn(keep_trimming());
         let (stop, stopped) = oneshot::channel();
         let thread = Self { runtime: runtime.handle().clone(), _stop: stop };
         std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(stopped))?;
