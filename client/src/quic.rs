@@ -12,7 +12,11 @@ use std::{
 use futures_util::{StreamExt, stream::BoxStream};
 use hexhail_protocol::{
     codec,
-    link::{frame, quic::bind_udp, tls},
+    link::{
+        frame,
+        quic::{bind_udp, large_packets, roomy},
+        tls,
+    },
     public::{ALPN, Down, QuicEndpoint, Up},
 };
 use quinn::{Endpoint, SendStream, TransportConfig, crypto::rustls::QuicClientConfig};
@@ -55,10 +59,8 @@ impl Device {
             .initial_rtt(Duration::from_millis(rtt_ms))
             .keep_alive_interval(Some(Duration::from_millis(keep_alive_ms)))
             .max_idle_timeout(Some(quinn::VarInt::from_u32(idle_ms).into()));
-        if matches!(self, Self::Phone) {
-            // Its packets are small, so probing for larger ones only costs.
-            transport.mtu_discovery_config(None);
-        }
+        // A phone's packets are small, so probing for larger ones only costs.
+        transport.mtu_discovery_config(large_packets().filter(|_| matches!(self, Self::BackEnd)));
         transport
     }
 }
@@ -82,7 +84,7 @@ impl Endpoints {
         };
         let bind = async || {
             let socket = bind_udp((any, 0).into())?;
-            Endpoint::new(Default::default(), None, socket, Arc::new(quinn::TokioRuntime))
+            Endpoint::new(roomy(Default::default()), None, socket, Arc::new(quinn::TokioRuntime))
         };
         let pair = &self.sockets[self.turn.fetch_add(1, Relaxed) % self.sockets.len()];
         pair[usize::from(peer.is_ipv6())].get_or_try_init(bind).await

@@ -3,12 +3,14 @@
 //! A role sees its surroundings only through a [`Node`]: the time, its tasks and its calls. So the
 //! simulation can run the real roles on a fake clock and network.
 
+mod exchange;
 pub mod frame;
 pub mod quic;
 mod request;
 mod tally;
 pub mod tls;
 mod usage;
+mod wire;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

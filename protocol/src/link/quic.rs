@@ -1,4 +1,4 @@
-//! The real [`Host`]: QUIC with mutual TLS, and one stream for each call.
+//! The real [`Host`]: QUIC with mutual TLS, and one connection to each peer that it calls.
 
 use std::{
     collections::HashMap,
@@ -12,20 +12,24 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use quinn::{
-    Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig,
+    Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, TransportConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exchange, Handlers, Host, LinkError, Node, frame,
+    Exchange, Handlers, Host, LinkError, Node,
+    exchange::{self, Line},
     tls::{NODE_NAME, NodeKeys},
 };
-use crate::{Timestamp, codec::FRAME_BYTES_MAX, ring::Addr};
+use crate::{Timestamp, ring::Addr};
 
-/// Calls that one peer may have open at once.
-const STREAMS_MAX: u32 = 4096;
+/// Large messages that one peer may be sending at once.
+const STREAMS_MAX: u32 = 256;
+/// Where the path has jumbo frames, as loopback does, packets this large cost far less by the byte.
+/// quinn hands the kernel ten at once, and those must fit in 64 KiB.
+const PACKET_BYTES_MAX: u16 = 6400;
 /// Unread bytes that one peer may have us hold.
 const WINDOW_BYTES: u32 = 16 << 20;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -42,6 +46,19 @@ pub fn bind_udp(addr: SocketAddr) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
+/// An endpoint that takes large packets.
+pub fn roomy(mut config: EndpointConfig) -> EndpointConfig {
+    config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is within QUIC's range");
+    config
+}
+
+/// Finds out whether the path and the peer take large packets.
+pub fn large_packets() -> Option<MtuDiscoveryConfig> {
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(PACKET_BYTES_MAX);
+    Some(discovery)
+}
+
 /// An endpoint whose resets stay valid across restarts, so that the peers of a killed process are
 /// told so by its successor, and need not wait for a timeout.
 pub fn endpoint_config(secret: &[u8], addr: SocketAddr) -> EndpointConfig {
@@ -50,7 +67,7 @@ pub fn endpoint_config(secret: &[u8], addr: SocketAddr) -> EndpointConfig {
     let mut config = EndpointConfig::new(Arc::new(Key::new(HMAC_SHA256, derived.as_ref())));
     let ids = u64::from(addr.port());
     config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(ids)));
-    config
+    roomy(config)
 }
 
 /// One role's endpoint and tasks. Dropping it stops them all, as a crash would.
@@ -62,9 +79,11 @@ struct Shared {
     server: quinn::ServerConfig,
     runtime: Handle,
     stopped: CancellationToken,
-    /// The async lock makes callers share one handshake.
-    peers: Mutex<HashMap<Addr, Arc<tokio::sync::Mutex<Option<Connection>>>>>,
+    peers: Mutex<HashMap<Addr, Arc<Peer>>>,
 }
+
+/// The async lock makes callers share one handshake.
+type Peer = tokio::sync::Mutex<Option<Arc<Line>>>;
 
 impl QuicHost {
     /// Binds `listen` on the current runtime, which will run all of the role's tasks.
@@ -109,8 +128,9 @@ impl Drop for QuicHost {
 fn transport() -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport
-        .max_concurrent_bidi_streams(STREAMS_MAX.into())
-        .max_concurrent_uni_streams(0_u32.into())
+        .max_concurrent_bidi_streams(0_u32.into())
+        .max_concurrent_uni_streams(STREAMS_MAX.into())
+        .mtu_discovery_config(large_packets())
         .datagram_receive_buffer_size(None)
         .stream_receive_window((WINDOW_BYTES / 4).into())
         .receive_window(WINDOW_BYTES.into())
@@ -123,7 +143,7 @@ fn transport() -> TransportConfig {
 }
 
 impl Shared {
-    async fn connection(&self, to: &Addr) -> Result<Connection, LinkError> {
+    async fn line(&self, to: &Addr) -> Result<Arc<Line>, LinkError> {
         let peer = {
             let mut peers = self.peers.lock();
             if !peers.contains_key(to) {
@@ -135,11 +155,13 @@ impl Shared {
             Arc::clone(peers.entry(to.clone()).or_default())
         };
         let mut peer = peer.lock().await;
-        if let Some(connection) = open(&peer) {
-            return Ok(connection.clone());
+        if let Some(line) = open(&peer) {
+            return Ok(Arc::clone(line));
         }
-        let connection = tokio::time::timeout(CONNECT_TIMEOUT, self.connect(to)).await;
-        Ok(peer.insert(connection.or(Err(LinkError::Timeout))??).clone())
+        // Boxed, or every call's future would be as large as a handshake.
+        let connection = Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, self.connect(to))).await;
+        let line = Line::open(connection.or(Err(LinkError::Timeout))??, &self.runtime);
+        Ok(Arc::clone(peer.insert(line)))
     }
 
     async fn connect(&self, to: &Addr) -> Result<Connection, LinkError> {
@@ -156,14 +178,8 @@ impl Shared {
     }
 }
 
-async fn exchange_on(connection: &Connection, request: Bytes) -> Result<Vec<u8>, LinkError> {
-    let (send, receive) = connection.open_bi().await.map_err(LinkError::broken)?;
-    frame::write_last(send, request).await.map_err(LinkError::broken)?;
-    frame::read_last(receive, FRAME_BYTES_MAX).await.map_err(LinkError::broken)
-}
-
-fn open(connection: &Option<Connection>) -> Option<&Connection> {
-    connection.as_ref().filter(|connection| connection.close_reason().is_none())
+fn open(line: &Option<Arc<Line>>) -> Option<&Arc<Line>> {
+    line.as_ref().filter(|line| line.is_open())
 }
 
 impl Host for Shared {
@@ -177,11 +193,12 @@ impl Host for Shared {
 
     fn exchange<'a>(&'a self, to: &'a Addr, request: Vec<u8>) -> Exchange<'a> {
         Box::pin(async move {
-            let (connection, request) = (self.connection(to).await?, Bytes::from(request));
-            let reply = exchange_on(&connection, request.clone()).await;
+            let (line, request) = (self.line(to).await?, Bytes::from(request));
+            let reply = line.call(request.clone()).await;
             // A reset comes from a new process on that address, which has not seen the request.
-            if reply.is_err() && connection.close_reason() == Some(ConnectionError::Reset) {
-                return exchange_on(&self.connection(to).await?, request).await;
+            if reply.is_err() && line.wire.connection.close_reason() == Some(ConnectionError::Reset)
+            {
+                return self.line(to).await?.call(request).await;
             }
             reply
         })
@@ -206,16 +223,9 @@ async fn serve_peer(
     stopped: CancellationToken,
 ) {
     let peer = incoming.remote_address();
-    let connection = match incoming.await {
-        Ok(connection) => connection,
-        Err(error) => return tracing::debug!(%peer, %error, "a link's handshake failed"),
-    };
-    while let Ok((send, receive)) = connection.accept_bi().await {
-        let handlers = Arc::clone(&handlers);
-        tokio::spawn(stopped.clone().run_until_cancelled_owned(async move {
-            let request = frame::read_last(receive, FRAME_BYTES_MAX).await?;
-            frame::write_last(send, handlers.answer(&request).await).await
-        }));
+    match incoming.await {
+        Ok(connection) => exchange::answer(connection, handlers, stopped).await,
+        Err(error) => tracing::debug!(%peer, %error, "a link's handshake failed"),
     }
 }
 
@@ -234,12 +244,25 @@ mod tests {
         type Reply = u32;
     }
 
+    /// Is answered with itself, after that many milliseconds.
+    #[derive(Serialize, Deserialize)]
+    struct Echo(String, u64);
+
+    impl Call for Echo {
+        const NAME: &'static str = "echo";
+        type Reply = String;
+    }
+
     const ANY_PORT: &str = "127.0.0.1:0";
 
     fn host(keys: &NodeKeys, listen: &str) -> (QuicHost, Addr) {
         let host = QuicHost::bind(listen.parse().unwrap(), keys).unwrap();
         let mut handlers = Handlers::default();
         handlers.on(&Arc::new(()), |_, Double(n)| async move { n * 2 });
+        handlers.on(&Arc::new(()), |_, Echo(text, ms)| async move {
+            tokio::time::sleep(Duration::from_millis(ms)).await;
+            text
+        });
         host.node().serve(handlers);
         let addr = host.local_addr().unwrap().into();
         (host, addr)
@@ -262,6 +285,25 @@ mod tests {
             assert_eq!(reply, Ok(42));
             listen = addr.to_string();
         }
+    }
+
+    #[tokio::test]
+    async fn each_call_gets_its_own_reply_whatever_its_size_and_whoever_gave_up() {
+        let keys = NodeKeys::generate().unwrap().0;
+        let ((_server, addr), (caller, _)) = (host(&keys, ANY_PORT), host(&keys, ANY_PORT));
+        let (node, patience) = (caller.node(), Duration::from_secs(60));
+        assert_eq!(node.call(&addr, &Double(1), patience).await, Ok(2));
+        // Larger than the window, so it is dropped half sent.
+        let abandoned = Echo("x".repeat(WINDOW_BYTES as usize / 2), 0);
+        assert_eq!(node.call(&addr, &abandoned, Duration::ZERO).await, Err(LinkError::Timeout));
+        // More than may be under way at once.
+        let echo = async |n: usize| {
+            let text = n.to_string().repeat(if n.is_multiple_of(500) { 20_000 } else { 1 });
+            let reply = node.call(&addr, &Echo(text.clone(), n as u64 % 7), patience).await;
+            assert!(reply == Ok(text), "{n}");
+        };
+        let mut calls: futures_util::stream::FuturesUnordered<_> = (0..5000).map(echo).collect();
+        while futures_util::StreamExt::next(&mut calls).await.is_some() {}
     }
 
     #[tokio::test]
