@@ -1,10 +1,10 @@
 //! The shard's latest acknowledged changes, which followers wait on.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use hexhail_protocol::{
-    Span,
-    trip::{Change, Cursor, FOLLOW_WAIT_MAX, Feed, Watch},
+    Name, Span,
+    trip::{Change, Cursor, Event, FOLLOW_WAIT_MAX, Feed, Watch},
 };
 use tokio::{
     sync::watch,
@@ -50,6 +50,20 @@ impl Log {
     pub async fn past(&self, position: u64) {
         let mut log = self.0.subscribe();
         _ = log.wait_for(|recent| recent.start + recent.changes.len() as u64 > position).await;
+    }
+
+    /// Up to `limit` of the market's events after number `after`, if the latest changes show them.
+    pub fn events(&self, market: &Name, after: u64, limit: usize) -> Option<Vec<Arc<Event>>> {
+        let recent = self.0.borrow();
+        let latest = recent.changes.iter().rev().take(CHANGES_PER_FEED_MAX);
+        let mut later = Vec::new();
+        for event in latest.filter_map(|change| change.event.as_ref()) {
+            if event.market == *market && event.seq <= after {
+                return Some(later.into_iter().rev().take(limit).cloned().collect());
+            }
+            later.extend((event.market == *market).then_some(event));
+        }
+        None
     }
 
     /// What follows `cursor`, or `None` if that is not known here.

@@ -124,6 +124,11 @@ impl Shard {
 
     pub async fn select(&self, query: Query) -> StoreReply<Vec<Record>> {
         let tenure = self.tenure()?;
+        if let Query::Events { market, after, limit } = &query
+            && let Some(events) = tenure.log.events(market, *after, *limit)
+        {
+            return tenure.holds().map(|()| events.into_iter().map(Record::Event).collect());
+        }
         let found = self.ledger.select(query).await.map_err(|error| {
             tracing::warn!(shard = %self.name, %error, "a read failed");
             StoreRefusal::Refused(Code::Unavailable.because("the trip store could not be read"))
