@@ -1,5 +1,6 @@
 //! Tokens, and the short-lived tickets that stand in for them in a stream's URL.
 
+use dashmap::DashMap;
 use hexhail_protocol::{
     Code, Name, Problem, Span, Timestamp,
     auth::{Role, TokenRequest},
@@ -17,6 +18,9 @@ const TOKEN_AUDIENCE: &str = "hexhail";
 const TICKET_AUDIENCE: &str = "hexhail-stream";
 const TICKET_TTL: Span = Span::from_secs(30);
 const TTL_MAX: Span = Span::from_secs(3650 * 86_400);
+/// About 30 MB of tokens whose signatures are known to be good.
+const REMEMBERED_MAX: usize = 1 << 16;
+const REMEMBERED_BYTES_MAX: usize = 512;
 pub const KEY_BYTES_MIN: usize = 32;
 
 /// Times are epoch seconds.
@@ -62,6 +66,8 @@ pub struct Tokens {
     keys: Option<(EncodingKey, DecodingKey)>,
     token_rules: Validation,
     ticket_rules: Validation,
+    /// A phone on HTTP shows the same token at every ping.
+    remembered: DashMap<Box<str>, Caller>,
 }
 
 impl Tokens {
@@ -69,7 +75,8 @@ impl Tokens {
     pub fn new(key: &[u8]) -> Self {
         let keys = EncodingKey::from_secret(key).ok().zip(DecodingKey::from_secret(key).ok());
         let keys = keys.filter(|_| key.len() >= KEY_BYTES_MIN);
-        Self { keys, token_rules: rules(TOKEN_AUDIENCE), ticket_rules: rules(TICKET_AUDIENCE) }
+        let (token_rules, ticket_rules) = (rules(TOKEN_AUDIENCE), rules(TICKET_AUDIENCE));
+        Self { keys, token_rules, ticket_rules, remembered: DashMap::new() }
     }
 
     /// A market or product that is not given is left out, and then means the cluster's first.
@@ -95,7 +102,17 @@ impl Tokens {
     }
 
     pub(crate) fn check_token(&self, token: &str, now: Timestamp) -> Result<Caller, Problem> {
-        self.check("token", token, &self.token_rules, now)
+        if let Some(caller) = self.remembered.get(token).filter(|caller| now < caller.expires_at) {
+            return Ok(caller.clone());
+        }
+        let caller = self.check("token", token, &self.token_rules, now)?;
+        if self.remembered.len() >= REMEMBERED_MAX {
+            self.remembered.clear();
+        }
+        if token.len() <= REMEMBERED_BYTES_MAX {
+            self.remembered.insert(token.into(), caller.clone());
+        }
+        Ok(caller)
     }
 
     pub(crate) fn check_ticket(&self, ticket: &str, now: Timestamp) -> Result<Caller, Problem> {
