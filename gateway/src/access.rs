@@ -78,13 +78,10 @@ impl Lists {
 pub struct Blocked(Vec<usize>);
 
 impl Blocked {
-    pub fn explain(self, mut verdicts: Vec<Verdict>) -> Vec<Verdict> {
-        for place in self.0 {
-            if verdicts[place] == Verdict::Applied {
-                verdicts[place] = Verdict::Blocked;
-            }
-        }
-        verdicts
+    #[inline]
+    pub fn explain(&self, place: usize, verdict: Verdict) -> Verdict {
+        let blocked = verdict == Verdict::Applied && self.0.binary_search(&place).is_ok();
+        if blocked { Verdict::Blocked } else { verdict }
     }
 }
 

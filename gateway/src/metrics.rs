@@ -41,7 +41,7 @@ impl Metrics {
             registry.register(name, help, histogram.clone());
             histogram
         };
-        let ping_seconds = seconds("ping_seconds", "Time to have one call's pings judged");
+        let ping_seconds = seconds("ping_seconds", "Time to have one batch of pings judged");
         let query_seconds = seconds("nearby_seconds", "Time to answer one call's queries");
 
         let family = Family::<Label, Counter>::default();

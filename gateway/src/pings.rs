@@ -95,15 +95,24 @@ fn receipt(verdicts: &[Verdict], skipped: &[u32]) -> Result<FleetReceipt, Proble
 }
 
 impl Shared {
-    /// One verdict for each report.
-    pub async fn judge(&self, mut reports: Reports) -> Vec<Verdict> {
+    /// One verdict for each report. `early` is told of each as it comes, by its place.
+    pub async fn judge(
+        &self,
+        mut reports: Reports,
+        mut early: impl FnMut(usize, Verdict),
+    ) -> Vec<Verdict> {
         if reports.reports.is_empty() {
             return Vec::new();
         }
         let started = Instant::now();
         let logged = self.ping_log.as_ref().and_then(|log| Some((log, log.copy(&reports)?)));
         let blocked = self.restrictions.hold_back(&mut reports);
-        let verdicts = blocked.explain(self.router.report(reports).await);
+        let mut verdicts = vec![Verdict::Unavailable; reports.reports.len()];
+        let judged = |place, verdict| {
+            verdicts[place] = blocked.explain(place, verdict);
+            early(place, verdicts[place]);
+        };
+        self.router.report_each(reports, judged).await;
         if let Some((log, copied)) = logged {
             log.add(copied, &verdicts);
         }
@@ -119,7 +128,7 @@ impl Shared {
     ) -> Result<FleetReceipt, Problem> {
         let (reports, skipped) = fleet_reports(fleet, entries, &*self.edition()?, self.now())?;
         self.metrics.unreadable(skipped.len());
-        receipt(&self.judge(reports).await, &skipped)
+        receipt(&self.judge(reports, |_, _| ()).await, &skipped)
     }
 }
 

@@ -103,6 +103,7 @@ impl Gateway {
         access::follow(&shared);
         shared.spawn(identity::follow_keys(Arc::clone(&shared)));
         shared.spawn(stream::follow_cluster(Arc::clone(&shared)));
+        shared.spawn(crate::gather::run(Arc::clone(&shared)));
         shared.spawn(board::follow_store(Arc::clone(&shared)));
         shared.spawn(crate::holds::follow_unlocks(Arc::clone(&shared)));
         shared.spawn(stream::quic::accept(Arc::clone(&shared), quic.clone()));

@@ -1,6 +1,6 @@
 //! What every interface of one gateway has in common.
 
-use std::sync::Arc;
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::{Code, Problem, Timestamp, public::QuicEndpoint, settings::Edition};
@@ -10,8 +10,9 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Tokens, access::Restrictions, alias::AliasKey, board::Board, identity::Provider,
-    metrics::Metrics, rate::RiderRates, searches::Searches, stream::Switchboard, tracker::LinkKey,
+    Tokens, access::Restrictions, alias::AliasKey, board::Board, gather::Gatherer, hush::Hush,
+    identity::Provider, metrics::Metrics, rate::RiderRates, searches::Searches,
+    stream::Switchboard, tracker::LinkKey,
 };
 
 /// The bytes of large HTTP bodies that may be half read at once.
@@ -32,6 +33,7 @@ pub struct Shared {
     pub searches: Searches,
     pub holds: crate::holds::Local,
     pub switchboard: Switchboard,
+    pub gatherer: Gatherer,
     pub metrics: Metrics,
     pub ping_log: Option<crate::ping_log::PingLog>,
     pub web: crate::web::Web,
@@ -68,6 +70,7 @@ impl Shared {
             searches: Searches::default(),
             holds: Default::default(),
             switchboard: Switchboard::default(),
+            gatherer: Gatherer::default(),
             metrics: Metrics::new(),
             ping_log: None,
             web: Default::default(),
@@ -117,7 +120,14 @@ impl Shared {
         let stopped = self.stopped.child_token();
         // Boxed, or each future that wraps it would hold a copy of its whole size.
         let task = Box::pin(task);
-        async move { drop(stopped.run_until_cancelled(task).await) }
+        async move {
+            let (mut stopped, mut hush) = (pin!(stopped.cancelled()), Hush::default());
+            tokio::select! {
+                biased;
+                () = poll_fn(|context| hush.poll(context, |it| stopped.as_mut().poll(it))) => {}
+                _ = task => {}
+            }
+        }
     }
 
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {

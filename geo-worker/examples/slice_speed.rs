@@ -71,19 +71,14 @@ impl Run {
 
     /// Searches for half a second, around places where cars are unless `centre` is given.
     fn search(&mut self, what: &str, centre: Option<Point>, km: u32, limit: u16, tags: TagSet) {
-        let (mut times, mut hits, start) = (Vec::new(), Vec::new(), Instant::now());
+        let (mut times, start) = (Vec::new(), Instant::now());
         while start.elapsed() < Duration::from_millis(500) {
             let searches: [_; 100] = std::array::from_fn(|_| {
                 let car = self.cars[self.rng.random_range(0..self.cars.len())].1;
                 let centre = centre.unwrap_or(car).travel(self.rng.random_range(0.0..360.0), 50.0);
                 Search { centre, radius_mm: km * 1_000_000, limit, product: None, tags }
             });
-            times.push(timed(|| {
-                for search in &searches {
-                    hits.clear();
-                    self.slice.search(search, Listing::Free, self.now, &mut hits);
-                }
-            }));
+            times.push(timed(|| drop(self.slice.search(&searches, Listing::Free, self.now))));
         }
         print(what, times, 100);
     }

@@ -7,7 +7,8 @@ use hexhail_protocol::{
     link::{self, Handlers},
     ping::{Reports, Sighting, Verdict},
     worker::{
-        Among, Hello, Learn, Routed, Searched, Searches, Sight, Survey, Surveyed, WorkerReply,
+        Among, Hello, Learn, PackedReports, Routed, Searched, Searches, Sight, Survey, Surveyed,
+        WorkerReply,
     },
 };
 
@@ -38,9 +39,13 @@ pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
         .on(worker, survey);
 }
 
-async fn pings(worker: Arc<Shared>, call: Routed<Vec<Reports>>) -> WorkerReply<Vec<Vec<Verdict>>> {
-    let judge = |holdings: &mut Holdings, batch: Vec<Reports>, now| {
-        let verdicts = batch.iter().map(|of_market| {
+async fn pings(
+    worker: Arc<Shared>,
+    call: Routed<Vec<PackedReports>>,
+) -> WorkerReply<Vec<Vec<Verdict>>> {
+    let judge = |holdings: &mut Holdings, batch: Vec<PackedReports>, now| {
+        let verdicts = batch.into_iter().map(|packed| {
+            let of_market = &packed.unpack();
             let Reports { market, arrived, reports } = of_market;
             let mut verdicts = Vec::with_capacity(reports.len());
             holdings.slice(market, now).apply(reports, *arrived, now, &mut verdicts);
@@ -64,12 +69,7 @@ async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerRep
             let slice = holdings.slice(market, now);
             let partial = slice.list_only(known);
             let listing = if *among == Among::Free { Listing::Free } else { Listing::Claimed };
-            let hits = searches.iter().map(|search| {
-                let mut hits = Vec::new();
-                slice.search(search, listing, now, &mut hits);
-                hits
-            });
-            Searched { hits: hits.collect(), partial }
+            Searched { partial, ..slice.search(searches, listing, now) }
         });
         answers.collect()
     };

@@ -16,7 +16,7 @@ pub mod link;
 pub mod marketplace;
 pub mod nearby;
 pub mod oversight;
-mod packed;
+pub mod packed;
 pub mod payment;
 pub mod ping;
 pub mod problem;

@@ -71,8 +71,8 @@ pub struct Search {
 
 /// One driver in a worker's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hit {
-    pub id: DriverId,
+pub struct Hit<Id = DriverId> {
+    pub id: Id,
     pub point: Point,
     pub heading: Heading,
     pub product: ProductCode,
@@ -82,15 +82,9 @@ pub struct Hit {
     pub trips: u32,
 }
 
-impl Hit {
+impl<Id: Ord> Hit<Id> {
     /// The order of every answer. Whole millimetres and then the id, so that it does not depend
     /// on the ring or on the index.
-    #[inline]
-    pub fn rank(&self) -> (u32, &str) {
-        (self.distance_mm, self.id.as_str())
-    }
-
-    /// Compares by [`Self::rank`], reading the ids only on a tie.
     #[inline]
     pub fn order(&self, other: &Self) -> std::cmp::Ordering {
         self.distance_mm.cmp(&other.distance_mm).then_with(|| self.id.cmp(&other.id))

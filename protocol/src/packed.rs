@@ -1,155 +1,178 @@
-//! The two records that cross the links by the million, as one byte string each: fixed-width
-//! fields, little-endian, then the driver's id. That is one call into the codec instead of a
-//! dozen.
+//! The two records that cross the links by the million, many to one byte string. Each is
+//! fixed-width fields, little-endian, then the driver's id behind its length.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     DriverId, Point, Span,
-    id::ID_BYTES_MAX,
     nearby::Hit,
     ping::{Duty, Fix, Heading, ProductCode, Report, TagSet, Vehicle, Verdict},
 };
-
-const FIELDS_BYTES_MAX: usize = 32;
 
 const OFFLINE: u8 = 1;
 const FOLLOWS: u8 = 2;
 const DATED_IN_FUTURE: u8 = 4;
 
-struct Writer {
-    bytes: [u8; FIELDS_BYTES_MAX + ID_BYTES_MAX],
-    length: usize,
-}
+const REPORT_FIELDS_BYTES: usize = 21;
+const HIT_FIELDS_BYTES: usize = 23;
+/// Of a record with an id of the usual length.
+const USUAL_BYTES: usize = 40;
 
-impl Writer {
-    #[inline]
-    fn new() -> Self {
-        Self { bytes: [0; _], length: 0 }
-    }
+/// Records of one kind, end to end.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Packed(Vec<u8>);
 
-    #[inline]
-    fn put(&mut self, field: impl AsRef<[u8]>) -> &mut Self {
-        let field = field.as_ref();
-        self.bytes[self.length..][..field.len()].copy_from_slice(field);
-        self.length += field.len();
-        self
-    }
-
-    #[inline]
-    fn pose(&mut self, point: Point, heading: Heading) -> &mut Self {
-        let (lat, lng) = point.e7();
-        self.put(lat.to_le_bytes()).put(lng.to_le_bytes()).put(heading.0.to_le_bytes())
-    }
-
-    #[inline]
-    fn end<S: Serializer>(&mut self, id: &DriverId, serializer: S) -> Result<S::Ok, S::Error> {
-        self.put(id.as_str());
-        serializer.serialize_bytes(&self.bytes[..self.length])
-    }
-}
-
-struct Reader<'a>(&'a [u8]);
-
-impl Reader<'_> {
-    #[inline]
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (field, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(*field)
-    }
-
-    #[inline]
-    fn u32(&mut self) -> Option<u32> {
-        self.take().map(u32::from_le_bytes)
-    }
-
-    #[inline]
-    fn pose(&mut self) -> Option<(Point, Heading)> {
-        let point = Point::from_e7(self.u32()?.cast_signed(), self.u32()?.cast_signed()).ok()?;
-        Some((point, Heading(u16::from_le_bytes(self.take()?))))
-    }
-
-    #[inline]
-    fn id(self) -> Option<DriverId> {
-        str::from_utf8(self.0).ok()?.parse().ok()
-    }
-}
-
-#[inline]
-fn unpack<'de, D: Deserializer<'de>, T>(
-    deserializer: D,
-    read: impl FnOnce(Reader) -> Option<T>,
-) -> Result<T, D::Error> {
-    read(Reader(Deserialize::deserialize(deserializer)?))
-        .ok_or_else(|| D::Error::custom("a packed record is cut short or out of range"))
-}
-
-impl Serialize for Report {
-    #[inline]
+impl Serialize for Packed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { id, fix, duty, vehicle, follows } = self;
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.into()))
+    }
+}
+
+impl Packed {
+    pub fn with_room_for(records: usize) -> Self {
+        Self(Vec::with_capacity(records * USUAL_BYTES))
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn push_report(&mut self, Report { id, fix, duty, vehicle, follows }: &Report) {
         let flags = (u8::from(*duty == Duty::Offline) * OFFLINE)
             | (u8::from(*follows) * FOLLOWS)
             | (u8::from(fix.is_ok_and(|fix| fix.age.is_none())) * DATED_IN_FUTURE);
         let verdict = fix.err().unwrap_or(Verdict::Applied) as u8;
-        let mut writer = Writer::new();
+        let mut fields = [0; REPORT_FIELDS_BYTES];
+        let mut writer = Writer(&mut fields);
         writer.put([flags, verdict, vehicle.product.0]).put(vehicle.tags.0.to_le_bytes());
         if let Ok(Fix { point, heading, age }) = *fix {
             // 49 days, which is stale under any settings.
             let age_ms = u32::try_from(age.unwrap_or_default().ms()).unwrap_or(u32::MAX);
             writer.pose(point, heading).put(age_ms.to_le_bytes());
         }
-        writer.end(id, serializer)
+        self.push(fields, id.as_str().as_bytes());
+    }
+
+    #[inline]
+    pub fn push_hit(&mut self, hit: &Hit<&[u8]>) {
+        let Hit { id, point, heading, product, distance_mm, age_ms, trips } = *hit;
+        let mut fields = [0; HIT_FIELDS_BYTES];
+        let mut writer = Writer(&mut fields);
+        writer.pose(point, heading).put([product.0]).put(distance_mm.to_le_bytes());
+        writer.put(age_ms.to_le_bytes()).put(trips.to_le_bytes());
+        self.push(fields, id);
+    }
+
+    #[inline]
+    fn push<const N: usize>(&mut self, fields: [u8; N], id: &[u8]) {
+        self.0.extend_from_slice(&fields);
+        self.0.push(id.len() as u8);
+        self.0.extend_from_slice(id);
     }
 }
 
-impl<'de> Deserialize<'de> for Report {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        unpack(deserializer, |mut reader| {
-            let [flags, verdict, product] = reader.take()?;
-            let vehicle = Vehicle { product: ProductCode(product), tags: TagSet(reader.u32()?) };
-            let fix = match *Verdict::ALL.get(usize::from(verdict))? {
-                Verdict::Applied => {
-                    let ((point, heading), age) =
-                        (reader.pose()?, Span::from_ms(reader.u32()?.into()));
-                    Ok(Fix { point, heading, age: (flags & DATED_IN_FUTURE == 0).then_some(age) })
-                }
-                refusal => Err(refusal),
-            };
-            let duty = if flags & OFFLINE == 0 { Duty::Available } else { Duty::Offline };
-            Some(Self { id: reader.id()?, fix, duty, vehicle, follows: flags & FOLLOWS != 0 })
-        })
+struct Writer<'a>(&'a mut [u8]);
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, field: [u8; N]) -> &mut Self {
+        let place;
+        (place, self.0) = std::mem::take(&mut self.0).split_at_mut(N);
+        place.copy_from_slice(&field);
+        self
+    }
+
+    #[inline(always)]
+    fn pose(&mut self, point: Point, heading: Heading) -> &mut Self {
+        let (lat, lng) = point.e7();
+        self.put(lat.to_le_bytes()).put(lng.to_le_bytes()).put(heading.0.to_le_bytes())
     }
 }
 
-impl Serialize for Hit {
-    #[inline]
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { id, point, heading, product, distance_mm, age_ms, trips } = self;
-        let mut writer = Writer::new();
-        writer.pose(*point, *heading).put([product.0]).put(distance_mm.to_le_bytes());
-        writer.put(age_ms.to_le_bytes()).put(trips.to_le_bytes()).end(id, serializer)
+/// Takes records off the front of [`Packed::bytes`]. One that is cut short or out of range is
+/// `None`, like the end.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unpacker<'a>(pub &'a [u8]);
+
+impl<'a> Unpacker<'a> {
+    #[inline(always)]
+    pub fn report(&mut self) -> Option<Report> {
+        let (mut fields, id) = self.record::<REPORT_FIELDS_BYTES>()?;
+        let [flags, verdict, product] = fields.take()?;
+        let vehicle = Vehicle { product: ProductCode(product), tags: TagSet(fields.u32()?) };
+        let ((point, heading), age) = (fields.pose()?, Span::from_ms(fields.u32()?.into()));
+        let fix = match *Verdict::ALL.get(usize::from(verdict))? {
+            Verdict::Applied => {
+                Ok(Fix { point, heading, age: (flags & DATED_IN_FUTURE == 0).then_some(age) })
+            }
+            refusal => Err(refusal),
+        };
+        let duty = if flags & OFFLINE == 0 { Duty::Available } else { Duty::Offline };
+        Some(Report { id: driver_id(id)?, fix, duty, vehicle, follows: flags & FOLLOWS != 0 })
+    }
+
+    /// The id stays unread, since many hits lose to another worker's.
+    #[inline(always)]
+    pub fn hit(&mut self) -> Option<Hit<&'a [u8]>> {
+        let (mut fields, id) = self.record::<HIT_FIELDS_BYTES>()?;
+        let ((point, heading), [product]) = (fields.pose()?, fields.take()?);
+        let (distance_mm, age_ms, trips) = (fields.u32()?, fields.u32()?, fields.u32()?);
+        Some(Hit { id, point, heading, product: ProductCode(product), distance_mm, age_ms, trips })
+    }
+
+    #[inline(always)]
+    fn record<const N: usize>(&mut self) -> Option<(Self, &'a [u8])> {
+        let (fields, rest) = self.0.split_first_chunk::<N>()?;
+        let (length, rest) = rest.split_first()?;
+        let id;
+        (id, self.0) = rest.split_at_checked((*length).into())?;
+        Some((Self(fields), id))
+    }
+
+    #[inline(always)]
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (field, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*field)
+    }
+
+    #[inline(always)]
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(u32::from_le_bytes)
+    }
+
+    #[inline(always)]
+    fn pose(&mut self) -> Option<(Point, Heading)> {
+        let point = Point::from_e7(self.u32()?.cast_signed(), self.u32()?.cast_signed()).ok()?;
+        Some((point, Heading(u16::from_le_bytes(self.take()?))))
     }
 }
 
-impl<'de> Deserialize<'de> for Hit {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        unpack(deserializer, |mut reader| {
-            let ((point, heading), [product]) = (reader.pose()?, reader.take()?);
-            let (distance_mm, age_ms, trips) = (reader.u32()?, reader.u32()?, reader.u32()?);
-            let (id, product) = (reader.id()?, ProductCode(product));
-            Some(Self { id, point, heading, product, distance_mm, age_ms, trips })
-        })
+#[inline(always)]
+fn driver_id(bytes: &[u8]) -> Option<DriverId> {
+    str::from_utf8(bytes).ok()?.parse().ok()
+}
+
+impl Hit<&[u8]> {
+    /// `None` if the bytes are no id.
+    #[inline(always)]
+    pub fn read_id(&self) -> Option<Hit> {
+        let Self { id, point, heading, product, distance_mm, age_ms, trips } = *self;
+        Some(Hit { id: driver_id(id)?, point, heading, product, distance_mm, age_ms, trips })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::{decode, encode};
 
     #[test]
     fn packed_records_come_back_whole_and_cut_ones_are_refused() {
@@ -157,18 +180,24 @@ mod tests {
         let (point, heading) = (Point::new(-89.9, 179.9).unwrap(), Heading::new(Some(359.99)));
         let fixes = [None, Some(Span::from_ms(70_000))].map(|age| Ok(Fix { point, heading, age }));
         let refusals = Verdict::ALL[1..].iter().map(|refusal| Err(*refusal));
-        for (n, fix) in fixes.into_iter().chain(refusals).enumerate() {
+        let reports = fixes.into_iter().chain(refusals).enumerate().map(|(n, fix)| {
             let duty = if n % 2 == 0 { Duty::Available } else { Duty::Offline };
             let vehicle = Vehicle { product: ProductCode(63), tags: TagSet(1 << 31 | 1) };
-            let report = Report { id: id.clone(), fix, duty, vehicle, follows: n % 3 == 0 };
-            assert_eq!(decode(&encode(&report)), Ok(report));
-        }
-        let product = ProductCode(2);
+            Report { id: id.clone(), fix, duty, vehicle, follows: n % 3 == 0 }
+        });
+        let (reports, mut packed) = (reports.collect::<Vec<_>>(), Packed::default());
+        reports.iter().for_each(|report| packed.push_report(report));
+        let mut unpacker = Unpacker(packed.bytes());
+        assert_eq!(std::iter::from_fn(|| unpacker.report()).collect::<Vec<_>>(), reports);
+
+        let (id, product) = (id.as_str().as_bytes(), ProductCode(2));
         let hit = Hit { id, point, heading, product, distance_mm: 1, age_ms: 2, trips: 3 };
-        assert_eq!(decode(&encode(&hit)), Ok(hit));
-        for length in 0..=7 {
-            assert!(decode::<Hit>(&encode(&vec![1_u8; length])).is_err());
-            assert!(decode::<Report>(&encode(&vec![1_u8; length])).is_err());
+        let mut one = Packed::default();
+        one.push_hit(&hit);
+        assert_eq!(Unpacker(one.bytes()).hit(), Some(hit));
+        for length in 0..REPORT_FIELDS_BYTES + 1 + id.len() {
+            assert_eq!(Unpacker(&one.bytes()[..length]).hit(), None);
+            assert_eq!(Unpacker(&packed.bytes()[..length]).report(), None);
         }
     }
 }

@@ -216,7 +216,7 @@ pub struct Report {
 }
 
 /// Reports of one market that reached a gateway together.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reports {
     pub market: Name,
     /// Stamped once by the gateway, so that a ping sent again does not look newer.

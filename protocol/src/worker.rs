@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    DriverId, Name,
+    DriverId, Name, Timestamp,
     admin::Usage,
     link::Call,
-    nearby::{Hit, Search},
+    nearby::Search,
+    packed::{Packed, Unpacker},
     ping::{Reports, Sighting, Verdict},
     ring::{Epoch, Generation, Layout, Ring},
 };
@@ -53,7 +54,27 @@ impl<B: Batched> WorkerCall for Vec<B> {
     type Answer = Vec<B::Answer>;
 }
 
-impl Batched for Reports {
+/// [`Reports`] on their way to one worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PackedReports {
+    pub market: Name,
+    pub arrived: Timestamp,
+    pub count: usize,
+    pub reports: Packed,
+}
+
+impl PackedReports {
+    pub fn unpack(self) -> Reports {
+        let (mut packed, mut reports) =
+            (Unpacker(self.reports.bytes()), Vec::with_capacity(self.count));
+        while let Some(report) = packed.report() {
+            reports.push(report);
+        }
+        Reports { market: self.market, arrived: self.arrived, reports }
+    }
+}
+
+impl Batched for PackedReports {
     const NAME: &'static str = "pings";
     type Answer = Vec<Verdict>;
 }
@@ -79,10 +100,22 @@ impl Batched for Searches {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Searched {
-    /// By search.
-    pub hits: Vec<Vec<Hit>>,
+    /// Those of every search, in turn.
+    pub hits: Packed,
+    /// By search, the byte at which its hits end.
+    pub ends: Vec<u32>,
     /// The worker left out drivers whose claims it does not know yet.
     pub partial: bool,
+}
+
+impl Searched {
+    /// The hits of one search, nearest first.
+    #[inline]
+    pub fn hits_of(&self, search: usize) -> Unpacker<'_> {
+        let end = |search: usize| self.ends.get(search).map_or(0, |end| *end as usize);
+        let span = search.checked_sub(1).map_or(0, end)..end(search);
+        Unpacker(self.hits.bytes().get(span).unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

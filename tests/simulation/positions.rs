@@ -150,7 +150,7 @@ impl Positions {
         };
         let Found { hits, partial } = &found[0];
         assert!(!(*partial && state.must_succeed(started)), "a healthy cluster said partial");
-        assert!(hits.is_sorted_by(|a, b| a.rank() < b.rank()), "out of order: {hits:?}");
+        assert!(hits.is_sorted_by(|a, b| a.order(b).is_lt()), "out of order: {hits:?}");
         let listed: BTreeMap<_, _> = hits.iter().map(|hit| (&hit.id, hit)).collect();
         assert_eq!(listed.len(), hits.len(), "a driver is listed twice: {hits:?}");
         if *partial || self.asked_only_the_removed(&market, revision) {
@@ -165,7 +165,8 @@ impl Positions {
             let mut possible = sent[last.filter(|_| !lost).unwrap_or(0)..].iter();
             let unlisted = |ping: &Sent| {
                 let rank = (millimetres(search.centre.distance_m(ping.point)), id.as_str());
-                ping.duty == Duty::Offline || cut_off.is_some_and(|last| last.rank() < rank)
+                ping.duty == Duty::Offline
+                    || cut_off.is_some_and(|last| (last.distance_mm, last.id.as_str()) < rank)
             };
             let right = match listed.get(id) {
                 Some(Hit { point, .. }) => {

@@ -1,6 +1,6 @@
 //! Writes the audit log: every call by ops that may change something, or that gives a reason.
 //!
-//! It wraps the whole router, so a new route needs nothing of its own. The entry is stored before
+//! It wraps the router, so a new route needs nothing of its own. The entry is stored before
 //! the call runs. While the store is down, ops must still be able to act, so a change goes ahead
 //! and its entry follows; a read that gives a reason is refused.
 
@@ -43,8 +43,7 @@ fn excerpt(text: &[u8]) -> String {
 
 pub async fn record(shared: State, request: Request, next: Next) -> Answer<Response> {
     let (reads, path) = (request.method().is_safe(), request.uri().path());
-    // Pings are never by ops, and must not pay for a second look at their token.
-    if !path.starts_with("/v1/admin/") && (reads || path.ends_with("/locations")) {
+    if reads && !path.starts_with("/v1/admin/") {
         return Ok(next.run(request).await);
     }
     let (mut parts, body) = request.into_parts();

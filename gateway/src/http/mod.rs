@@ -53,12 +53,12 @@ type Answer<T> = Result<T, Refusal>;
 )]
 struct Outline;
 
-fn routes() -> (axum::Router<Arc<Shared>>, Value) {
-    let (routes, document) = Routes::with_openapi(Outline::openapi())
+/// `audited` wraps all but pings and nearby, which ops change nothing by and which must be cheap.
+fn routes(audited: impl FnOnce(Routes) -> Routes) -> (axum::Router<Arc<Shared>>, Value) {
+    let routes = Routes::with_openapi(Outline::openapi())
         .merge(service::routes())
         .merge(access::routes())
         .merge(track::routes())
-        .merge(positions::routes())
         .merge(within::routes())
         .merge(trips::routes())
         .merge(follow::routes())
@@ -73,8 +73,8 @@ fn routes() -> (axum::Router<Arc<Shared>>, Value) {
         .merge(payments::routes())
         .merge(oversight::routes())
         .merge(console::routes())
-        .merge(pages::routes())
-        .split_for_parts();
+        .merge(pages::routes());
+    let (routes, document) = audited(routes).merge(positions::routes()).split_for_parts();
     (routes, with_common_parts(json!(document)))
 }
 
@@ -99,11 +99,11 @@ fn with_common_parts(mut document: Value) -> Value {
 }
 
 fn app(shared: Arc<Shared>) -> axum::Router {
-    let (routes, document) = routes();
+    let audit = axum::middleware::from_fn_with_state(Arc::clone(&shared), audit::record);
+    let (routes, document) = routes(|routes| routes.route_layer(audit));
     let document = Arc::new(document);
     let app = routes
         .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
-        .route_layer(axum::middleware::from_fn_with_state(Arc::clone(&shared), audit::record))
         .fallback(|uri: Uri| async move {
             Refusal(Code::NotFound.because(format!("there is no call at {}", uri.path())))
         })
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn every_schema_that_the_openapi_file_names_is_in_it() {
-        let (_, document) = routes();
+        let (_, document) = routes(|routes| routes);
         let text = document.to_string();
         let references: Vec<_> = text.split(r##""$ref":"#"##).skip(1).collect();
         assert!(references.len() > 20);

@@ -72,7 +72,7 @@ async fn report_driver(shared: State, driver: Auth<Driver>, Text(body): Text) ->
     let mut pings: Vec<_> = entries.iter().copied().filter_map(json::ping).collect();
     shared.metrics.unreadable(entries.len() - pings.len());
     let reports = driver_reports(&driver, &mut pings, &edition, shared.now())?;
-    let verdict = shared.judge(reports).await.pop().unwrap_or(Verdict::Invalid);
+    let verdict = shared.gatherer.judge(reports).await.unwrap_or(Verdict::Invalid);
 
     let outcome = match verdict {
         Verdict::Invalid if !is_buffered => json::check_ping(&body),

@@ -67,7 +67,7 @@ async fn track(
         Err(_) => vec![tracker::UNREADABLE],
     };
     let reports = driver_reports(&driver, &mut pings, &*shared.edition()?, shared.now())?;
-    let verdict = shared.judge(reports).await.pop();
+    let verdict = shared.gatherer.judge(reports).await;
     if verdict == Some(Verdict::Unavailable) {
         return Err(Code::Unavailable.because(cause(Verdict::Unavailable)).into());
     }

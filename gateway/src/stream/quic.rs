@@ -13,7 +13,7 @@ use hexhail_protocol::{
     codec,
     link::{
         frame::{self, FrameError},
-        quic::endpoint_config,
+        quic::{endpoint_config, large_packets},
     },
     ping::FleetReceipt,
     public::{BODY_BYTES_MAX, Down, Request, Up},
@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use super::session::{self, Closed, Heard, MESSAGE_BYTES_MAX, Wire};
-use crate::{caller::Caller, metrics::Seat, shared::Shared};
+use crate::{caller::Caller, hush::Hush, metrics::Seat, shared::Shared};
 
 /// Connections that have not yet shown a token. From half of it, addresses must prove themselves.
 const STRANGERS_MAX: usize = 16_384;
@@ -68,6 +68,7 @@ pub fn endpoint(
         .send_window(PHONE.window_bytes.into())
         .datagram_receive_buffer_size(Some(MESSAGE_BYTES_MAX))
         .datagram_send_buffer_size(0)
+        .mtu_discovery_config(large_packets())
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()));
     let tls = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
@@ -195,7 +196,10 @@ fn heard(connection: Connection, control: RecvStream) -> BoxStream<'static, Resu
         }
     });
     // Datagrams first, so that those sent just before the end still count.
-    let frames = frames.chain(stream::iter([Err(Closed)]));
+    let (mut frames, mut hush) =
+        (frames.chain(stream::iter([Err(Closed)])).boxed(), Hush::default());
+    let frames =
+        stream::poll_fn(move |context| hush.poll(context, |it| frames.poll_next_unpin(it)));
     stream::select_with_strategy(datagrams, frames, |_: &mut ()| stream::PollNext::Left).boxed()
 }
 

@@ -1,11 +1,14 @@
 //! One caller's open stream, whatever carries it.
 
-use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
-
-use futures_util::{
-    FutureExt,
-    future::{Fuse, FusedFuture},
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
 };
+
 use hexhail_protocol::{
     Code, Problem,
     auth::Role,
@@ -23,6 +26,8 @@ use crate::{
     board::{Attendance, Work},
     cadence::{self, Motion},
     caller::Caller,
+    gather::Tally,
+    hush::Hush,
     pings::driver_reports,
     shared::Shared,
 };
@@ -54,10 +59,20 @@ pub trait Wire {
 
 /// Serves `caller` until the connection ends, their token expires or is revoked, or the gateway stops.
 pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
-    let (motion, waiting, desk, told, receipts) = Default::default();
-    let mut session =
-        Session { shared, caller, wire, motion, cadence_ms: None, waiting, desk, told, receipts };
-    let mut judging = pin!(Fuse::terminated());
+    let (motion, waiting, desk, told, tally) = Default::default();
+    let (cadence_ms, owes_receipt) = (None, false);
+    let mut session = Session {
+        shared,
+        caller,
+        wire,
+        motion,
+        cadence_ms,
+        waiting,
+        desk,
+        told,
+        tally,
+        owes_receipt,
+    };
 
     let serve = async {
         let mut inbox = shared.switchboard.connect(&session.caller);
@@ -67,25 +82,26 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
         }
         session.attend(&inbox.address);
         session.greet().await?;
-        let mut timer = pin!(sleep(session.next_check()));
+        let (mut timer, mut hush) = (pin!(sleep(session.next_check())), Hush::default());
         loop {
-            if judging.is_terminated()
-                && let Some(reports) = session.waiting.pop_front()
+            let awaited = session.owes_receipt || !session.waiting.is_empty();
+            let mut notice_or_timer = |context: &mut Context| match inbox.notices.poll_recv(context)
             {
-                // One at a time keeps a driver's pings in order.
-                judging.set(shared.judge(reports).fuse());
-            }
-            if judging.is_terminated() && std::mem::take(&mut session.receipts.owed) {
-                session.send(Down::Receipt { applied: session.receipts.applied }).await?;
-            }
+                Poll::Ready(Some(notice)) => Poll::Ready(Some(notice)),
+                _ => timer.as_mut().poll(context).map(|()| None),
+            };
             tokio::select! {
                 biased;
-                verdicts = &mut judging => session.on_verdicts(verdicts).await?,
-                Some(notice) = inbox.notices.recv() => session.on_notice(notice).await?,
-                () = &mut timer => {
-                    session.on_timer().await?;
-                    timer.as_mut().reset(Instant::now() + session.next_check());
+                judged = poll_fn(|context| session.tally.poll(context, awaited)) => {
+                    session.on_judged(judged).await?;
                 }
+                notice = poll_fn(|context| hush.poll(context, &mut notice_or_timer)) => match notice {
+                    Some(notice) => Box::pin(session.on_notice(notice)).await?,
+                    None => {
+                        session.on_timer().await?;
+                        timer.as_mut().reset(Instant::now() + session.next_check());
+                    }
+                },
                 heard = session.wire.receive(), if session.waiting.len() < WAITING_MAX => {
                     session.on_heard(heard?).await?;
                 }
@@ -95,13 +111,9 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
     let _: Result<(), Closed> = serve.await;
 
     // A phone may say `offline` and hang up at once.
-    if !judging.is_terminated() {
-        judging.as_mut().await;
-    }
-    for reports in session.waiting {
-        judging.set(shared.judge(reports).fuse());
-        judging.as_mut().await;
-    }
+    while poll_fn(|context| session.tally.poll(context, true)).await.is_err()
+        || session.hand_in_next()
+    {}
 }
 
 struct Session<'a, W> {
@@ -116,13 +128,8 @@ struct Session<'a, W> {
     desk: Option<Attendance<'a>>,
     /// The offer and trip that the driver knows of.
     told: Work,
-    receipts: Receipts,
-}
-
-#[derive(Default)]
-struct Receipts {
-    applied: u64,
-    owed: bool,
+    tally: Arc<Tally>,
+    owes_receipt: bool,
 }
 
 impl<W: Wire> Session<'_, W> {
@@ -195,11 +202,25 @@ impl<W: Wire> Session<'_, W> {
         self.update_work().await
     }
 
-    async fn on_verdicts(&mut self, verdicts: Vec<Verdict>) -> Result<(), Closed> {
-        self.receipts.applied += u64::from(verdicts.last() == Some(&Verdict::Applied));
-        match verdicts.last() {
-            None | Some(Verdict::Applied) => Ok(()),
-            Some(&reason) => self.send(Down::Rejected { reason }).await,
+    async fn on_judged(&mut self, judged: Result<u64, Verdict>) -> Result<(), Closed> {
+        match judged {
+            Err(reason) => self.send(Down::Rejected { reason }).await,
+            Ok(_) if self.hand_in_next() => Ok(()),
+            Ok(applied) => {
+                self.owes_receipt = false;
+                self.send(Down::Receipt { applied }).await
+            }
+        }
+    }
+
+    /// Returns whether a ping was waiting.
+    fn hand_in_next(&mut self) -> bool {
+        self.waiting.pop_front().map(|reports| self.hand_in(reports)).is_some()
+    }
+
+    fn hand_in(&mut self, reports: Reports) {
+        if let Err(reports) = self.shared.gatherer.hand_in(reports, &self.tally) {
+            self.waiting.push_front(reports);
         }
     }
 
@@ -215,7 +236,7 @@ impl<W: Wire> Session<'_, W> {
                 Err(problem) => problem,
             },
             Ok(Some(Up::Receipt {})) => {
-                self.receipts.owed = true;
+                self.owes_receipt = true;
                 return Ok(());
             }
             Ok(None) => {
@@ -237,7 +258,11 @@ impl<W: Wire> Session<'_, W> {
         if let Some(fix) = reports.reports.last().and_then(|report| report.fix.ok()) {
             self.motion.observe(fix.point, now);
         }
-        self.waiting.push_back(reports);
+        if self.waiting.is_empty() {
+            self.hand_in(reports)
+        } else {
+            self.waiting.push_back(reports)
+        }
         Ok(self.motion.is_parked() != was_parked)
     }
 

@@ -2,6 +2,9 @@
 
 use super::space::Gap;
 
+/// As many gaps as three vector registers hold.
+const FEW: usize = 12;
+
 /// A number, ordered by a gap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ranked(u64);
@@ -69,6 +72,20 @@ impl Sieve {
 
     /// The gap that is `n` places from the least, or failing that the greatest. There must be one.
     pub fn nth_gap(&mut self, n: usize) -> Gap {
-        self.room[..self.len].select_nth_unstable(n.min(self.len - 1)).1.gap()
+        let (items, n) = (&mut self.room[..self.len], n.min(self.len - 1));
+        if n >= FEW {
+            return items.select_nth_unstable(n).1.gap();
+        }
+        // The least so far, in order. Each takes its place by comparisons that do not branch.
+        let mut least = [f32::INFINITY; FEW];
+        for item in items {
+            let (gap, before) = (f32::from_bits(item.gap().0), least);
+            for (place, least) in least.iter_mut().enumerate() {
+                let floor = if place == 0 { 0.0 } else { before[place - 1] };
+                let pushed = if floor > gap { floor } else { gap };
+                *least = if pushed < *least { pushed } else { *least };
+            }
+        }
+        Gap::new(least[n])
     }
 }

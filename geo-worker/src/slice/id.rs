@@ -75,17 +75,21 @@ impl PackedId {
     }
 
     #[inline]
-    pub fn with_text<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+    pub fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
         let padded;
-        let bytes = match self.get() {
+        read(match self.get() {
             IdRef::Short(Short(head, tail)) => {
                 let number = u128::from(head.get()) << 64 | u128::from(tail);
                 padded = number.to_be_bytes();
                 &padded[..SHORT_MAX - number.trailing_zeros() as usize / 8]
             }
             IdRef::Long(bytes) => bytes,
-        };
-        read(str::from_utf8(bytes).expect("it was packed from text"))
+        })
+    }
+
+    #[inline]
+    pub fn with_text<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+        self.with_bytes(|bytes| read(str::from_utf8(bytes).expect("it was packed from text")))
     }
 
     #[inline]
@@ -99,7 +103,7 @@ impl PackedId {
         match (self.get(), other.get()) {
             (IdRef::Short(ours), IdRef::Short(theirs)) => ours.cmp(&theirs),
             (IdRef::Long(ours), IdRef::Long(theirs)) => ours.cmp(theirs),
-            _ => self.with_text(|ours| other.with_text(|theirs| ours.cmp(theirs))),
+            _ => self.with_bytes(|ours| other.with_bytes(|theirs| ours.cmp(theirs))),
         }
     }
 }

@@ -4,15 +4,20 @@ use hexhail_geo_index::{Probe, Ruler, Shortlist};
 use hexhail_protocol::{
     Timestamp,
     nearby::{Hit, Search},
+    packed::Packed,
     ping::{ProductCode, TagSet},
+    worker::Searched,
 };
 
 use super::{Listing, Slice, driver::Driver, roster::Row};
 
+/// Searches run in groups of this many, whose cache misses are taken together.
+const GROUP: usize = 8;
+
 /// Kept between searches, to save allocating.
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
-    shortlist: Shortlist,
+    shortlists: [Shortlist; GROUP],
     /// Distances and keys.
     finalists: Vec<(u32, u32)>,
 }
@@ -31,23 +36,52 @@ pub(super) fn traits_of(driver: &Driver) -> u32 {
 }
 
 impl Slice {
-    /// Appends the nearest fresh, available, owned drivers that match, in [`Hit::rank`] order.
-    pub fn search(
+    /// For each search, the nearest fresh, available, owned drivers that match, in [`Hit::order`].
+    pub fn search(&mut self, searches: &[Search], listing: Listing, now: Timestamp) -> Searched {
+        let room = searches.iter().map(|search| usize::from(search.limit)).sum();
+        let (mut hits, mut ends) =
+            (Packed::with_room_for(room), Vec::with_capacity(searches.len()));
+        let hidden =
+            self.tenure.owns_nothing() || self.listed.as_ref().is_some_and(|s| s.is_empty());
+        let mut probes = Vec::with_capacity(GROUP);
+        for group in searches.chunks(GROUP).filter(|_| !hidden) {
+            let Self { rules, roster, tree, scratch: Scratch { shortlists, .. }, .. } = self;
+            probes.clear();
+            probes.extend(group.iter().map(
+                |&Search { centre, radius_mm, product, tags, limit }| {
+                    let stale_after =
+                        product.map_or(rules.stale_after_max, |it| rules.stale_after(it));
+                    let (traits, since) = (traits(listing, product, tags), now - stale_after);
+                    (Probe { centre, radius_mm, traits, since }, limit.into())
+                },
+            ));
+            tree.nearest_each(&probes, shortlists);
+            roster.warm(shortlists[..group.len()].iter().flat_map(Shortlist::keys));
+            for (place, search) in group.iter().enumerate() {
+                self.decide(search, &probes[place].0, place, now, &mut hits);
+                ends.push(hits.bytes().len() as u32);
+            }
+        }
+        ends.resize(searches.len(), 0);
+        Searched { hits, ends, partial: false }
+    }
+
+    /// Appends the hits of one search, from the shortlist at `place` or a longer one.
+    fn decide(
         &mut self,
         search: &Search,
-        listing: Listing,
+        probe: &Probe,
+        place: usize,
         now: Timestamp,
-        hits: &mut Vec<Hit>,
+        hits: &mut Packed,
     ) {
         let Self { rules, roster, tree, tenure, scratch, trips, listed, .. } = self;
-        let Scratch { shortlist, finalists } = scratch;
+        let (shortlist, finalists) = (&mut scratch.shortlists[place], &mut scratch.finalists);
         let Search { centre, radius_mm, product, tags, .. } = *search;
         let limit = usize::from(search.limit);
-        if limit == 0 || tenure.owns_nothing() || listed.as_ref().is_some_and(|s| s.is_empty()) {
+        if limit == 0 {
             return;
         }
-        let since = now - product.map_or(rules.stale_after_max, |code| rules.stale_after(code));
-        let probe = Probe { centre, radius_mm, traits: traits(listing, product, tags), since };
         let wanted = |row: &Row| {
             row.driver.is_fresh(rules, now)
                 && product.is_none_or(|product| product == row.driver.product)
@@ -58,10 +92,8 @@ impl Slice {
         let rank = |a: &(u32, u32), b: &(u32, u32)| {
             a.0.cmp(&b.0).then_with(|| roster[a.1].id.order(&roster[b.1].id))
         };
-        let (ruler, mut count) = (Ruler::new(centre), limit);
+        let ruler = Ruler::new(centre);
         loop {
-            tree.nearest(&probe, count, shortlist);
-            roster.warm(shortlist.keys());
             finalists.clear();
             // A pile of cars on one point is measured once, and most lose to one comparison.
             let (mut measured, mut worst) = ((centre, 0), None);
@@ -85,22 +117,20 @@ impl Slice {
                 break;
             }
             // Some were stale, or guests. Ask for enough to make up for that share, and a margin.
-            count = shortlist.keys().len() * (limit + 2) / (finalists.len() + 1) + limit / 8 + 2;
+            let count = shortlist.keys().len() * (limit + 2) / (finalists.len() + 1);
+            tree.nearest(probe, count + limit / 8 + 2, shortlist);
+            roster.warm(shortlist.keys());
         }
         finalists.sort_unstable_by(rank);
-        hits.extend(finalists.iter().take(limit).map(|&(distance_mm, key)| {
+        for &(distance_mm, key) in finalists.iter().take(limit) {
             let Row { id, driver } = &roster[key];
-            let id = id.unpack();
-            Hit {
-                // An empty map answers without hashing.
-                trips: trips.get(&id).copied().unwrap_or(0),
-                id,
-                point: driver.fix.point,
-                heading: driver.heading,
-                product: driver.product,
-                distance_mm,
-                age_ms: now.since(driver.fix.at).ms() as u32,
-            }
-        }));
+            let counted = (!trips.is_empty()).then(|| id.with_text(|id| trips.get(id).copied()));
+            let (trips, Driver { fix, heading, product, .. }) =
+                (counted.flatten().unwrap_or(0), *driver);
+            let (point, age_ms) = (fix.point, now.since(fix.at).ms() as u32);
+            id.with_bytes(|id| {
+                hits.push_hit(&Hit { id, point, heading, product, distance_mm, age_ms, trips });
+            });
+        }
     }
 }

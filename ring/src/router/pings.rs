@@ -1,11 +1,13 @@
 //! Pings, split among their owners.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use hexhail_protocol::{
-    ping::{Report, Reports, Verdict},
+    packed::Packed,
+    ping::{Reports, Verdict},
     ring::Slot,
+    worker::PackedReports,
 };
 use tokio::time::timeout;
 
@@ -14,15 +16,14 @@ use super::{
     lane::{Cargo, Outcome},
     routes::Routes,
 };
-use crate::placement::Table;
 
-impl Cargo for Reports {
+impl Cargo for PackedReports {
     const BATCH_WEIGHT: usize = 4096;
     /// What one worker's share of 250,000 pings a second comes to while its death is noticed.
     const QUEUE_WEIGHT_MAX: usize = 400_000;
 
     fn weight(&self) -> usize {
-        self.reports.len()
+        self.count
     }
 
     fn patience(patience: Patience) -> Duration {
@@ -30,76 +31,74 @@ impl Cargo for Reports {
     }
 }
 
-/// Some of a call's reports, and where in the call each one stood.
-struct Part {
-    places: Vec<u32>,
-    reports: Vec<Report>,
-}
-
 impl Router {
     /// One verdict for each report, in order. Pings for a silent worker are held for its
     /// successor, and are `Unavailable` if none comes in time.
     pub async fn report(&self, reports: Reports) -> Vec<Verdict> {
         let mut verdicts = vec![Verdict::Unavailable; reports.reports.len()];
-        if let (Some(routes), Some(patience)) = (self.routes(), Patience::of(self.cluster())) {
-            let _ = timeout(patience.hold, self.deliver(routes, reports, &mut verdicts)).await;
-        }
+        self.report_each(reports, |place, verdict| verdicts[place] = verdict).await;
         verdicts
     }
 
-    async fn deliver(&self, mut routes: Arc<Routes>, call: Reports, verdicts: &mut [Verdict]) {
-        let Reports { market, arrived, reports } = call;
-        let mut left = Part { places: (0..reports.len() as u32).collect(), reports };
-        loop {
-            let table = routes.view.table(&market);
-            let parts = left.split(table).into_iter().zip(table.workers());
-            let sent = parts.filter(|(part, _)| !part.reports.is_empty()).map(|(part, worker)| {
-                let Part { places, reports } = part;
-                let cargo = Reports { market: market.clone(), arrived, reports };
-                routes.seat(worker).pings.send(cargo).map(|outcome| (places, outcome))
-            });
-            // As they come: if the hold runs out on one worker, the others' verdicts still count.
-            let mut sent: FuturesUnordered<_> = sent.collect();
-            while let Some((places, outcome)) = sent.next().await {
-                match outcome {
-                    Outcome::Answered(judged) => {
-                        for (place, verdict) in places.into_iter().zip(judged) {
-                            verdicts[place as usize] = verdict;
+    /// As [`Self::report`], but tells `judged` of each report's place and verdict as it comes, so
+    /// that a silent worker holds up only its own. It is not told of those that are unavailable.
+    pub async fn report_each(&self, mut reports: Reports, mut judged: impl FnMut(usize, Verdict)) {
+        let (Some(mut routes), Some(patience)) = (self.routes(), Patience::of(self.cluster()))
+        else {
+            return;
+        };
+        let mut places: Vec<_> = (0..reports.reports.len() as u32).collect();
+        let deliver = async {
+            loop {
+                let mut sent = send(&routes, &mut reports, &mut places);
+                while let Some((their_places, outcome)) = sent.next().await {
+                    match outcome {
+                        Outcome::Answered(verdicts) => {
+                            let verdicts = their_places.into_iter().zip(verdicts);
+                            verdicts.for_each(|(place, verdict)| judged(place as usize, verdict));
                         }
+                        Outcome::Returned(cargo) => {
+                            places.extend(their_places);
+                            reports.reports.append(&mut cargo.unpack().reports);
+                        }
+                        Outcome::Shed => {}
                     }
-                    Outcome::Returned(mut cargo) => {
-                        left.places.extend(places);
-                        left.reports.append(&mut cargo.reports);
-                    }
-                    Outcome::Shed => {}
                 }
+                if places.is_empty() {
+                    return;
+                }
+                routes = self.routes_after(&routes).await;
             }
-            if left.reports.is_empty() {
-                return;
-            }
-            routes = self.routes_after(&routes).await;
-        }
+        };
+        let _ = timeout(patience.hold, deliver).await;
     }
 }
 
-impl Part {
-    fn with_capacity(capacity: usize) -> Self {
-        Self { places: Vec::with_capacity(capacity), reports: Vec::with_capacity(capacity) }
-    }
-
-    /// Moves the reports into one part for each of the table's workers, if it has any.
-    fn split(&mut self, table: &Table) -> Vec<Self> {
-        let workers = table.workers().len();
-        if workers <= 1 {
-            return (0..workers).map(|_| std::mem::replace(self, Self::with_capacity(0))).collect();
+/// Takes the reports and their places in the call, and queues each for its owner. While the market
+/// has no worker, it leaves them.
+fn send(
+    routes: &Routes,
+    Reports { market, arrived, reports }: &mut Reports,
+    places: &mut Vec<u32>,
+) -> FuturesUnordered<impl Future<Output = (Vec<u32>, Outcome<PackedReports>)> + use<>> {
+    let table = routes.view.table(market);
+    let workers = table.workers();
+    let room = reports.len() / workers.len().max(1) * 5 / 4;
+    let part = |_| (Vec::with_capacity(room), Packed::with_room_for(room));
+    let mut parts: Vec<_> = workers.iter().map(part).collect();
+    if !parts.is_empty() {
+        for (place, report) in places.drain(..).zip(&std::mem::take(reports)) {
+            let owner = table.position(Slot::of(report.id.as_str())).unwrap_or(0);
+            let (places, packed) = &mut parts[owner];
+            places.push(place);
+            packed.push_report(report);
         }
-        let room = self.reports.len() / workers * 5 / 4;
-        let mut parts: Vec<_> = (0..workers).map(|_| Self::with_capacity(room)).collect();
-        for (place, report) in self.places.drain(..).zip(self.reports.drain(..)) {
-            let part = &mut parts[table.position(Slot::of(report.id.as_str())).unwrap_or(0)];
-            part.places.push(place);
-            part.reports.push(report);
-        }
-        parts
     }
+    let parts = parts.into_iter().zip(workers).filter(|((places, _), _)| !places.is_empty());
+    let sent = parts.map(|((places, reports), worker)| {
+        let (market, arrived, count) = (market.clone(), *arrived, places.len());
+        let cargo = PackedReports { market, arrived, count, reports };
+        routes.seat(worker).pings.send(cargo).map(|outcome| (places, outcome))
+    });
+    sent.collect()
 }

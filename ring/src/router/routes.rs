@@ -11,8 +11,7 @@ use std::{
 
 use hexhail_protocol::{
     Name,
-    ping::Reports,
-    worker::{Hello, Searches, WorkerCall},
+    worker::{Hello, PackedReports, Searches, WorkerCall},
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -34,7 +33,7 @@ pub(super) struct Routes {
 
 pub(super) struct Seat {
     pub peer: Arc<Peer>,
-    pub pings: Lane<Reports>,
+    pub pings: Lane<PackedReports>,
     /// Apart from pings, so that neither waits for the other's backlog.
     pub searches: Lane<Searches>,
 }

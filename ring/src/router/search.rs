@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use hexhail_protocol::{
     Code, Name, Problem,
     nearby::{Hit, Search},
-    worker::{Among, Searches},
+    packed::Unpacker,
+    worker::{Among, Searched, Searches},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -50,12 +51,20 @@ enum Interrupted {
 /// One worker's side of a call.
 struct Source<'a> {
     seat: &'a Seat,
-    /// By search, the nearest so far.
-    hits: Vec<Vec<Hit>>,
+    answers: Vec<Searched>,
+    /// By search.
+    latest: Vec<Latest>,
     /// The searches to put to it next, and the limit to ask for.
     owed: Vec<(usize, u16)>,
     silent: bool,
-    partial: bool,
+}
+
+/// Where among a source's answers a search's hits are, and how many were asked for.
+#[derive(Clone, Copy, Default)]
+struct Latest {
+    answer: u32,
+    place: u32,
+    asked: u16,
 }
 
 impl Router {
@@ -103,36 +112,33 @@ impl Query<'_> {
         let first = first_limits(self.searches, workers.len());
         let source = |worker| Source {
             seat: routes.seat(worker),
-            hits: vec![Vec::new(); self.searches.len()],
+            answers: Vec::new(),
+            latest: vec![Latest::default(); self.searches.len()],
             owed: first.iter().copied().enumerate().collect(),
             silent: false,
-            partial: false,
         };
         let mut sources: Vec<_> = workers.iter().map(source).collect();
-        // By search and source: whether it has been asked for the whole limit.
-        let mut in_full = vec![false; self.searches.len() * sources.len()];
-        while sources.iter().any(|source| !source.owed.is_empty()) {
+        let mut found = vec![Found::default(); self.searches.len()];
+        let mut open: Vec<_> = (0..self.searches.len()).collect();
+        while !open.is_empty() {
             let asked = sources.iter_mut().map(|source| self.ask(source));
             join_all(asked).await.into_iter().collect::<Result<(), _>>()?;
-            for (index, search) in self.searches.iter().enumerate() {
-                for at in (0..sources.len()).filter(|_| first[index] < search.limit) {
-                    let in_full = &mut in_full[index * sources.len() + at];
-                    if !*in_full && may_hold_more(&sources, at, index, first[index], search.limit) {
-                        sources[at].owed.push((index, search.limit));
-                        *in_full = true;
-                    }
-                }
-            }
+            let (mut lists, mut wanting) = (Vec::with_capacity(sources.len()), Vec::new());
+            open.retain(|&index| {
+                let (limit, before) = (self.searches[index].limit, wanting.len());
+                lists.clear();
+                lists.extend(sources.iter().map(|source| source.list(index, limit)));
+                found[index].hits = merge(&mut lists, limit, |at| wanting.push((at, index, limit)));
+                wanting.len() > before
+            });
+            wanting
+                .into_iter()
+                .for_each(|(at, index, limit)| sources[at].owed.push((index, limit)));
         }
-        let partial =
-            refilling || sources.is_empty() || sources.iter().any(|s| s.silent || s.partial);
-        let mut lists = Vec::with_capacity(sources.len());
-        let found = self.searches.iter().enumerate().map(|(index, search)| {
-            lists
-                .extend(sources.iter_mut().map(|s| std::mem::take(&mut s.hits[index]).into_iter()));
-            Found { hits: merge(&mut lists, search.limit.into()), partial }
-        });
-        Ok(found.collect())
+        let lacking = |source: &Source| source.silent || source.answers.iter().any(|a| a.partial);
+        let partial = refilling || sources.is_empty() || sources.iter().any(lacking);
+        found.iter_mut().for_each(|found| found.partial = partial);
+        Ok(found)
     }
 
     async fn ask(&self, source: &mut Source<'_>) -> Result<(), Interrupted> {
@@ -151,10 +157,11 @@ impl Query<'_> {
             searches: searches.collect(),
         };
         match timeout_at(self.deadline, source.seat.searches.send(cargo)).await {
-            Ok(Outcome::Answered(answers)) => {
-                source.partial |= answers.partial;
-                for ((index, _), hits) in owed.into_iter().zip(answers.hits) {
-                    source.hits[index] = hits;
+            Ok(Outcome::Answered(searched)) => {
+                let answer = source.answers.len() as u32;
+                source.answers.push(searched);
+                for (place, (index, asked)) in (0..).zip(owed) {
+                    source.latest[index] = Latest { answer, place, asked };
                 }
             }
             Ok(Outcome::Returned(_)) => return Err(Interrupted::NewEpoch),
@@ -182,27 +189,42 @@ fn first_limits(searches: &[Search], workers: usize) -> Vec<u16> {
     limits
 }
 
-/// Whether a source that was asked for only `asked` hits could have another that belongs in the
-/// answer: it gave all that were asked for, and there is room after its last.
-fn may_hold_more(sources: &[Source], at: usize, index: usize, asked: u16, limit: u16) -> bool {
-    let Some(last) = sources[at].hits[index].get(usize::from(asked) - 1) else { return false };
-    let up_to_last =
-        |source: &Source| source.hits[index].partition_point(|hit| hit.order(last).is_le());
-    sources.iter().map(up_to_last).sum::<usize>() < limit.into()
+/// What is left of one source's hits for one search.
+struct List<'a> {
+    head: Option<Hit<&'a [u8]>>,
+    rest: Unpacker<'a>,
+    /// Once this many are taken, the source may have more than it was asked for.
+    until_short: Option<u16>,
 }
 
-/// The first `limit` of the sorted `lists`, which it empties.
-fn merge(lists: &mut Vec<std::vec::IntoIter<Hit>>, limit: usize) -> Vec<Hit> {
-    if lists.len() == 1 {
-        return lists.remove(0).collect();
+impl Source<'_> {
+    #[inline]
+    fn list(&self, search: usize, limit: u16) -> List<'_> {
+        let Latest { answer, place, asked } = self.latest[search];
+        let answer = self.answers.get(answer as usize);
+        let mut rest = answer.map(|answer| answer.hits_of(place as usize)).unwrap_or_default();
+        let until_short = (asked < limit && !self.silent).then_some(asked);
+        List { head: rest.hit(), rest, until_short }
     }
-    let mut merged = Vec::with_capacity(limit.min(lists.iter().map(|list| list.len()).sum()));
-    while merged.len() < limit {
+}
+
+/// The first `limit` of the sorted `lists`. `ran_short` is told of each list that gave all that it
+/// was asked for while there was still room: its source may have another that belongs.
+fn merge(lists: &mut [List], limit: u16, mut ran_short: impl FnMut(usize)) -> Vec<Hit> {
+    let mut merged = Vec::new();
+    for room in (0..limit).rev() {
         let heads =
-            lists.iter().enumerate().filter_map(|(at, list)| Some((at, list.as_slice().first()?)));
-        let Some((at, _)) = heads.min_by(|(_, a), (_, b)| a.order(b)) else { break };
-        merged.extend(lists[at].next());
+            lists.iter().enumerate().filter_map(|(at, list)| Some((at, list.head.as_ref()?)));
+        let Some((at, nearest)) = heads.min_by(|(_, a), (_, b)| a.order(b)) else { break };
+        if merged.is_empty() {
+            merged.reserve_exact(limit.into());
+        }
+        merged.extend(nearest.read_id());
+        let List { head, rest, until_short } = &mut lists[at];
+        (*head, *until_short) = (rest.hit(), until_short.and_then(|left| left.checked_sub(1)));
+        if *until_short == Some(0) && room > 0 {
+            ran_short(at);
+        }
     }
-    lists.clear();
     merged
 }

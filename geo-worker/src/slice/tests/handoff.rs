@@ -62,7 +62,7 @@ fn guests_are_unseen_until_they_are_owned() {
     new.own(SlotSet::full(), SlotSet::empty());
     let mut both =
         [&mut old, &mut new].map(|half| half.hits(&search, Listing::Free, t(0))).concat();
-    both.sort_by(|a, b| a.rank().cmp(&b.rank()));
+    both.sort_by(|a, b| a.order(b));
     assert_eq!(both, all);
 
     old.drop_guests();

@@ -84,9 +84,11 @@ impl Slice {
     }
 
     fn hits(&mut self, search: &Search, listing: Listing, now: Timestamp) -> Vec<Hit> {
-        let mut hits = Vec::new();
-        self.search(search, listing, now, &mut hits);
-        hits
+        // Among others, as searches run in batches.
+        let other = Search { centre: q(), limit: 3, ..*search };
+        let searched = self.search(&[other, *search, other], listing, now);
+        let mut hits = searched.hits_of(1);
+        std::iter::from_fn(|| hits.hit()?.read_id()).collect()
     }
 
     fn free_ids(&mut self, search: &Search, now: Timestamp) -> Vec<String> {

@@ -157,7 +157,7 @@ impl World {
             trips: 0,
         });
         let mut hits: Vec<_> = hits.filter(|hit| hit.distance_mm <= search.radius_mm).collect();
-        hits.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        hits.sort_by(|a, b| a.order(b));
         hits.truncate(search.limit.into());
         hits
     }

@@ -1,0 +1,234 @@
+//! Gathers single drivers' pings into batches. Routing one, and its round trip to a worker, cost
+//! several times what reading it does.
+
+use std::{
+    mem,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use hexhail_protocol::ping::{Reports, Verdict};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, oneshot},
+    task::yield_now,
+    time::{Instant, sleep},
+};
+
+use crate::shared::Shared;
+
+/// Timers round this up to the next millisecond.
+const LINGER: Duration = Duration::from_micros(500);
+/// Waiting must gather this many calls on average to be worth it.
+const WORTHWHILE: usize = 8;
+/// How far it may fall short of that in all, since callers come in bursts.
+const CREDIT_MAX: usize = 3 * WORTHWHILE;
+/// After it was not, there is no waiting for this long. So few callers who each wait for their
+/// answer are not slowed down.
+const REST: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Gatherer {
+    batches: Mutex<Vec<Batch>>,
+    begun: Notify,
+}
+
+struct Batch {
+    reports: Reports,
+    /// By report. Of a driver's buffered ones, only the last has a ticket.
+    tickets: Vec<Option<Ticket>>,
+}
+
+enum Ticket {
+    Call(oneshot::Sender<Verdict>),
+    Stream(Arc<Tally>),
+}
+
+impl Ticket {
+    fn settle(self, verdict: Verdict) {
+        match self {
+            Self::Call(caller) => drop(caller.send(verdict)),
+            Self::Stream(tally) => tally.settle(verdict),
+        }
+    }
+}
+
+impl Gatherer {
+    /// The verdict on the last of one driver's reports, if there are any.
+    pub async fn judge(&self, reports: Reports) -> Option<Verdict> {
+        reports.reports.first()?;
+        let (caller, verdict) = oneshot::channel();
+        self.add(reports, Ticket::Call(caller));
+        Some(verdict.await.unwrap_or(Verdict::Unavailable))
+    }
+
+    /// Has a stream's ping judged, or gives it back while the one before is not done with. One at
+    /// a time keeps a driver's pings in order.
+    pub fn hand_in(&self, reports: Reports, tally: &Arc<Tally>) -> Result<(), Reports> {
+        if !tally.begin() {
+            return Err(reports);
+        }
+        self.add(reports, Ticket::Stream(Arc::clone(tally)));
+        Ok(())
+    }
+
+    fn add(&self, mut reports: Reports, ticket: Ticket) {
+        let mut batches = self.batches.lock();
+        if batches.is_empty() {
+            self.begun.notify_one();
+        }
+        let recent = batches.iter_mut().rev().take_while(|b| b.reports.arrived == reports.arrived);
+        let batch = match recent.into_iter().find(|b| b.reports.market == reports.market) {
+            Some(batch) => {
+                batch.reports.reports.append(&mut reports.reports);
+                batch
+            }
+            None => batches.push_mut(Batch { reports, tickets: Vec::new() }),
+        };
+        batch.tickets.resize_with(batch.reports.reports.len() - 1, || None);
+        batch.tickets.push(Some(ticket));
+    }
+}
+
+pub async fn run(shared: Arc<Shared>) {
+    let mut pace = Pace::new(Instant::now());
+    loop {
+        shared.gatherer.begun.notified().await;
+        // Either lets the connections that have something to read go first.
+        if pace.lingers() {
+            sleep(LINGER).await
+        } else {
+            yield_now().await
+        }
+        let batches = mem::take(&mut *shared.gatherer.batches.lock());
+        pace.note(batches.iter().map(|batch| batch.tickets.len()).sum(), Instant::now());
+        batches.into_iter().for_each(|batch| shared.spawn(judge(Arc::clone(&shared), batch)));
+    }
+}
+
+async fn judge(shared: Arc<Shared>, Batch { reports, mut tickets }: Batch) {
+    let settle = |place: usize, verdict| {
+        tickets[place].take().into_iter().for_each(|ticket| ticket.settle(verdict));
+    };
+    shared.judge(reports, settle).await;
+    tickets.into_iter().flatten().for_each(|ticket| ticket.settle(Verdict::Unavailable));
+}
+
+/// Whether to wait for more pings. A quiet gateway never does.
+struct Pace {
+    /// It waits while it has any.
+    credit: usize,
+    /// The calls of the last millisecond or so, and when that began.
+    recent: (usize, Instant),
+    rests_until: Instant,
+}
+
+impl Pace {
+    fn new(now: Instant) -> Self {
+        Self { credit: 0, recent: (0, now), rests_until: now }
+    }
+
+    fn lingers(&self) -> bool {
+        self.credit > 0
+    }
+
+    fn note(&mut self, calls: usize, now: Instant) {
+        if self.lingers() {
+            self.credit = (self.credit + calls).saturating_sub(WORTHWHILE).min(CREDIT_MAX);
+            self.rests_until = now + REST;
+        } else if self.rests_until <= now {
+            let (before, since) = self.recent;
+            self.recent =
+                if now - since > 2 * LINGER { (calls, now) } else { (before + calls, since) };
+            self.credit = if self.recent.0 >= WORTHWHILE { CREDIT_MAX } else { 0 };
+        }
+    }
+}
+
+/// What became of a stream's pings. Its session is not woken for one that was applied.
+#[derive(Default)]
+pub struct Tally(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    judging: bool,
+    applied: u64,
+    /// Until the session takes it.
+    refusal: Option<Verdict>,
+    /// The session waits for the verdict, whatever it is.
+    awaited: bool,
+    session: Option<Waker>,
+}
+
+impl Tally {
+    fn begin(&self) -> bool {
+        let mut counts = self.0.lock();
+        counts.refusal.is_none() && !mem::replace(&mut counts.judging, true)
+    }
+
+    fn settle(&self, verdict: Verdict) {
+        let mut counts = self.0.lock();
+        counts.judging = false;
+        match verdict {
+            Verdict::Applied => counts.applied += 1,
+            refusal => counts.refusal = Some(refusal),
+        }
+        if counts.awaited || counts.refusal.is_some() {
+            counts.session.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    /// A refusal, or if the verdict is `awaited`, how many have been applied once it is in.
+    pub fn poll(&self, context: &Context, awaited: bool) -> Poll<Result<u64, Verdict>> {
+        let mut counts = self.0.lock();
+        if let Some(refusal) = counts.refusal.take() {
+            return Poll::Ready(Err(refusal));
+        }
+        if awaited && !counts.judging {
+            return Poll::Ready(Ok(counts.applied));
+        }
+        counts.awaited = awaited;
+        counts.session.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+        Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of a second's rounds linger, when `calls` gather in one that takes so long.
+    fn lingering(calls: impl Fn(bool) -> (usize, u64)) -> usize {
+        let start = Instant::now();
+        let (mut pace, mut now, mut rounds) = (Pace::new(start), start, 0);
+        while now - start < Duration::from_secs(1) {
+            rounds += usize::from(pace.lingers());
+            let (calls, micros) = calls(pace.lingers());
+            now += Duration::from_micros(micros);
+            pace.note(calls, now);
+        }
+        rounds
+    }
+
+    #[test]
+    fn only_a_crowd_is_made_to_wait() {
+        assert_eq!(lingering(|_| (1, 1000)), 0);
+        assert_eq!(lingering(|lingers| (1, if lingers { 1000 } else { 50 })), 20);
+        assert!(lingering(|lingers| if lingers { (20, 1000) } else { (1, 50) }) > 990);
+    }
+
+    #[test]
+    fn a_stream_has_one_ping_judged_at_a_time_and_hears_every_refusal() {
+        let (tally, context) = (Tally::default(), Context::from_waker(Waker::noop()));
+        assert!(tally.begin() && !tally.begin());
+        assert_eq!(tally.poll(&context, true), Poll::Pending);
+        tally.settle(Verdict::Teleport);
+        assert!(!tally.begin());
+        assert_eq!(tally.poll(&context, false), Poll::Ready(Err(Verdict::Teleport)));
+        assert!(tally.begin());
+        tally.settle(Verdict::Applied);
+        assert_eq!(tally.poll(&context, false), Poll::Pending);
+        assert_eq!(tally.poll(&context, true), Poll::Ready(Ok(1)));
+    }
+}
