@@ -80,6 +80,30 @@ async fn a_hold_dies_with_either_worker_and_its_rider_is_told() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_retry_finds_its_waiting_unlock_after_the_riders_worker_has_died() {
+    let mut city = City::of_bikes(&[]).await;
+    let mut waiting = Vec::new();
+    for (number, (bike, rider, hold)) in pairs(&city).await.into_iter().enumerate() {
+        if city.owner(&format!("bike-{number}")).await != "w2" {
+            drop(rider.unlock(&by_hold(&hold), "k"));
+            waiting.push((bike.next_unlock().await, bike, rider, hold));
+        }
+    }
+    city.cluster.restart("w2").unwrap();
+    let mut lost = 0;
+    for (unlock, bike, rider, hold) in waiting {
+        lost += usize::from(rider.current().await.status == 404);
+        let mut retry = Box::pin(rider.unlock(&by_hold(&hold), "k"));
+        let early = tokio::time::timeout(std::time::Duration::from_millis(150), &mut retry).await;
+        assert!(early.is_err(), "it was refused while it could still succeed: {early:?}");
+        let trip = bike.ack(&unlock).await.expect(200)["trip_id"].take();
+        assert_eq!(retry.await.expect(201)["id"], trip);
+    }
+    assert!(lost > 0, "no rider was on that worker");
+    city.audit().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn holds_work_without_the_store_and_an_unlock_outlasts_its_restart() {
     let mut city = City::of_bikes(&[]).await;
     let (bike, _, ann) = (city.bike(0).await, city.bike(1).await, city.rider("ann").await);

@@ -17,7 +17,6 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::shared::Shared;
 
-const PATIENCE: Duration = Duration::from_secs(5);
 /// Listings start this many times their length apart, but no further than the next.
 const SPACING: u32 = 20;
 const SPACING_MAX: Duration = Duration::from_secs(3);
@@ -64,17 +63,16 @@ impl Shared {
     }
 
     async fn list_parked(self: &Arc<Self>, market: &Name, gbfs: &Gbfs) -> Listing {
-        // A reader would take a vehicle that is missing for one that has been rented.
-        let incomplete = || Code::Unavailable.because("some vehicles are not known just now");
-        let (edition, view) = (self.edition()?, self.router.cluster().view());
-        let whole = |view: Arc<hexhail_ring::View>| {
-            !view.ring.is_refilling(market, self.now()) && !view.table(market).workers().is_empty()
-        };
-        view.is_some_and(whole).then_some(()).ok_or_else(incomplete)?;
+        let edition = self.edition()?;
         let products = gbfs.products.keys().flat_map(|name| edition.product_code(name)).collect();
         let (call, mut parked) = (ListParked { market: market.clone(), products }, Vec::new());
-        for answer in self.ask_all(market, &call, PATIENCE).await {
-            parked.extend(answer.map_err(|_| incomplete())??);
+        let (answers, partial) = self.router.ask_everyone(market, &call).await?;
+        // A reader would take a vehicle that is missing for one that has been rented.
+        if partial {
+            return Err(Code::Unavailable.because("some vehicles are not known just now"));
+        }
+        for (_, answer) in answers {
+            parked.extend(answer?);
         }
         let shared = Arc::clone(self);
         let render = move || {

@@ -4,18 +4,15 @@ mod gbfs;
 mod metrics;
 mod push;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
 use hexhail_protocol::{
     Code, DriverId, Name, Problem, Span,
     auth::Role,
     codec,
     hold::*,
     trip::{Actor, GetTrip, HoldId, IdempotencyKey, Trip, UnlockId},
-    worker::WorkerCall,
 };
-use hexhail_ring::Miss;
 use ring::digest::{SHA256, digest};
 use tokio::time::{sleep, timeout};
 
@@ -27,8 +24,6 @@ const CHECK_EVERY: Span = Span::from_ms(500);
 const CHECK_PAUSE_MIN: Span = Span::from_ms(50);
 /// After its deadline, for the store to say what became of an acknowledgement that was in time.
 const SETTLE_WITHIN: Span = Span::from_secs(8);
-/// Epochs that one question to all workers follows.
-const EPOCHS_MAX: usize = 3;
 
 /// What one gateway keeps for itself.
 #[derive(Default)]
@@ -153,8 +148,8 @@ impl Shared {
             return Ok(self.router.ask_owner(market, vehicle.as_str(), &call).await?.1);
         }
         // A silent worker's vehicles cannot be unlocked, and must not hold up the others.
-        let answers = self.ask_all(market, &call, edition.settings.nearby.deadline.duration());
-        let mut unlocks: Vec<_> = answers.await.into_iter().flatten().flatten().collect();
+        let answers = self.router.ask_everyone(market, &call).await?.0;
+        let mut unlocks: Vec<_> = answers.into_iter().flat_map(|(_, unlocks)| unlocks).collect();
         unlocks.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(unlocks)
     }
@@ -187,25 +182,6 @@ impl Shared {
             ack.id.on(vehicle) == ack.id && ack.by.as_ref().is_none_or(|by| by == vehicle)
         });
         (theirs && trip.quote.self_service).then_some(trip).ok_or_else(|| not_found("unlock"))
-    }
-
-    /// The answers of all the market's workers, in one epoch.
-    async fn ask_all<C: WorkerCall>(
-        &self,
-        market: &Name,
-        call: &C,
-        patience: Duration,
-    ) -> Vec<Result<C::Answer, Miss>> {
-        let (cluster, mut answers) = (self.router.cluster(), Vec::new());
-        for view in std::iter::from_fn(|| cluster.view()).take(EPOCHS_MAX) {
-            let workers = view.table(market).workers().iter();
-            answers =
-                join_all(workers.map(|it| cluster.call_worker(&view, it, call, patience))).await;
-            if !answers.iter().any(|answer| matches!(answer, Err(Miss::Outdated))) {
-                break;
-            }
-        }
-        answers
     }
 }
 

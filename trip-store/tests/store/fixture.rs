@@ -28,6 +28,7 @@ use crate::{
     rig::*,
     trails,
     trips::list,
+    unlocks,
 };
 
 fn root() -> PathBuf {
@@ -88,6 +89,10 @@ async fn fill(rig: &Rig) {
         rig.skip(Span::from_secs(30 * taken as u64));
         trails::drive(rig, &trip, &id, 15 * taken as u32).await;
     }
+
+    let cycled = rig.call(unlocks::starting(rig, "cyclist", "bike", "1").await).await.unwrap();
+    rig.step(&cycled.trip, rider("cyclist"), Step::Complete).await.unwrap();
+    rig.call(unlocks::starting(rig, "cyclist", "bike", "2").await).await.unwrap();
 
     let waiting = rig.request("waiting").await;
     let quote = Quote { estimate_quality: EstimateQuality::Routed, ..rig.price("waiting") };
@@ -211,8 +216,11 @@ async fn opens_whole(fixture: &Path, site: Site) {
     let trips = list(&rig, Watch::ShardOf(text("default")), ops(), None).await;
     assert_eq!(trips.len() as u64, counts["trips"]);
     assert_eq!(trips.iter().map(|trip| trip.status).collect::<BTreeSet<_>>().len(), 8);
-    let riding = trips.iter().find(|trip| trip.status == TripStatus::InProgress).unwrap();
-    rig.step(riding, driver("driver3"), Step::Complete).await.unwrap();
+    for trip in trips.iter().filter(|trip| trip.status == TripStatus::InProgress) {
+        let ender =
+            if trip.rider == text("cyclist") { rider("cyclist") } else { driver("driver3") };
+        rig.step(trip, ender, Step::Complete).await.unwrap();
+    }
     let offered = trips.iter().find_map(|trip| trip.offer.clone()).unwrap();
     rig.call(Accept { offer: offered, driver: text("thinking") }).await.unwrap();
     rig.ride("rode", "drove").await;

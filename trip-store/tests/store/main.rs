@@ -10,6 +10,7 @@ mod postgres;
 mod rig;
 mod trails;
 mod trips;
+mod unlocks;
 mod writer;
 
 macro_rules! on_every_back_end {
@@ -56,6 +57,8 @@ on_every_back_end! {
     offers::a_dispatcher_that_wakes_late_commits_nothing,
     offers::an_assignment_withdraws_the_open_offer,
     offers::a_checkpoint_is_replaced_only_by_whoever_saw_it_last,
+    unlocks::a_vehicle_a_rider_and_a_key_each_start_one_trip_at_once,
+    unlocks::no_ride_starts_under_a_lease_that_is_over,
     bookings::a_booking_goes_from_held_to_its_end_with_an_event_for_each_step,
     bookings::a_hundred_riders_and_one_provider_give_one_booking_across_all_listings,
     bookings::a_repeated_call_lists_books_and_cancels_nothing_more_even_after_a_crash,
