@@ -125,7 +125,7 @@ impl Shared {
             loop {
                 let left = match self.owner(&check).await {
                     Err(refusal) if !refusal.code.is_passing() => return refusal,
-                    left => left.unwrap_or_default(),
+                    left => left.ok().flatten().unwrap_or_default(),
                 };
                 sleep(left.clamp(CHECK_PAUSE_MIN, CHECK_EVERY).duration()).await;
             }

@@ -36,7 +36,7 @@ owned_calls! {
     ReadVehicleHold "read_vehicle_hold" -> Option<Held>, |call| call.id.market(), call.vehicle;
     FreeVehicle "free_vehicle" -> (), |call| call.id.market(), call.vehicle;
     LockVehicle "lock_vehicle" -> Pending, |call| call.id.market(), call.pick.vehicle;
-    CheckUnlock "check_unlock" -> Span, |call| call.0.id.market(), call.0.vehicle;
+    CheckUnlock "check_unlock" -> Option<Span>, |call| call.0.id.market(), call.0.vehicle;
 }
 
 calls! {
@@ -175,8 +175,8 @@ pub struct LockVehicle {
     pub hold: Option<HoldId>,
 }
 
-/// Answers with the time that the unlock has left. A refusal that is not passing is final: no trip
-/// can be written for it any more, though one may have been.
+/// Answers with the time that the vehicle has left, or `None` once it has acknowledged. A refusal
+/// that is not passing is final: no trip can be written any more, though one may have been.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckUnlock(pub Pending);
 

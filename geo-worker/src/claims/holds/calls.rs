@@ -125,19 +125,25 @@ async fn begin_unlock(worker: Arc<Shared>, call: Routed<BeginUnlock>) -> Outcome
     let (errand, BeginUnlock { id, terms, target }) = Errand::of(&worker, call);
     let rider = &terms.rider;
     let _turn = granted!(errand.turn_of(rider).await?);
-    let Tab { hold, unlock, .. } = errand.on_tab(rider, |tab, _| tab.clone()).await?;
+    let Tab { hold, unlock, turned_away, .. } = errand.on_tab(rider, |tab, _| tab.clone()).await?;
+    // A late copy of a call that was turned away must not succeed.
+    let mut busy = id.at() <= turned_away;
     if let Some((first, pending)) = unlock {
         // One at a time, or a rider could hide a whole street's vehicles.
-        let refuse = |code: Code, detail| Ok(Err(code.because(detail)));
         match errand.ask_owner(&CheckUnlock(pending.clone())).await? {
             Err(unknown) if unknown.code.is_passing() => return Ok(Err(unknown)),
             Err(_) => {}
             Ok(_) if first == terms => return Ok(Ok(pending)),
             Ok(_) if first.key == terms.key => {
-                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
+                return Ok(Err(Code::KeyReused.because("Idempotency-Key: it has another body")));
             }
-            Ok(_) => return refuse(Code::RiderBusy, "this rider is already waiting for an unlock"),
+            // An acknowledged one may have been ridden without its vehicle's owner having heard.
+            Ok(left) => busy |= left.is_some(),
         }
+    }
+    if busy {
+        errand.on_tab(rider, |tab, _| tab.turned_away = turned_away.max(id.at())).await?;
+        return Ok(Err(Code::RiderBusy.because("this rider is already waiting for an unlock")));
     }
     let lock = |pick, hold| LockVehicle { id: id.clone(), terms: terms.clone(), pick, hold };
     let pending = granted!(match (target, hold.map(|hold| hold.call)) {
@@ -200,7 +206,7 @@ async fn lock(worker: Arc<Shared>, call: Routed<LockVehicle>) -> Outcome<Pending
     Ok(Ok(pending))
 }
 
-async fn check(worker: Arc<Shared>, call: Routed<CheckUnlock>) -> Outcome<Span> {
+async fn check(worker: Arc<Shared>, call: Routed<CheckUnlock>) -> Outcome<Option<Span>> {
     worker.serve(call, |holdings, call, now| holdings.check_unlock(&call.0, now)).await
 }
 

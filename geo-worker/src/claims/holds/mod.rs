@@ -29,6 +29,9 @@ use crate::holdings::Holdings;
 /// A hold that was asked for this recently may not have reached its rider's tab yet.
 const AUDIT_AFTER: Span = Span::from_ms(500);
 
+/// No copy of a call is still on its way after this.
+const ECHO_MAX: Span = Span::from_secs(60);
+
 type Key = (Name, DriverId);
 
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub(crate) struct Holds {
     unlocks: BTreeMap<Key, Unlock>,
     /// Of the riders whom this worker owns, wherever their vehicles are.
     tabs: BTreeMap<RiderId, Tab>,
+    /// When each rider last asked to unlock each vehicle, for [`ECHO_MAX`].
+    asked: BTreeMap<(RiderId, Key), Timestamp>,
     /// The number of the latest unlock.
     serial: u64,
     ended: HoldCounts,

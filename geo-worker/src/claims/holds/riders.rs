@@ -15,7 +15,7 @@ use hexhail_protocol::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::Holds;
+use super::{ECHO_MAX, Holds};
 
 /// On one worker.
 const TABS_MAX: usize = 500_000;
@@ -28,6 +28,8 @@ pub(crate) struct Tab {
     pub hold: Option<Placed>,
     /// The same.
     pub unlock: Option<(Terms, Pending)>,
+    /// When the latest unlock was asked for that had to give way to another.
+    pub turned_away: Timestamp,
     /// By the holds before the latest, since the last ride or rest.
     spent: Span,
     /// When the rider will have rested.
@@ -133,10 +135,15 @@ impl Holds {
     }
 
     pub(super) fn forget_rested(&mut self, now: Timestamp) {
+        let is_recent = |at: Timestamp| now.ms().abs_diff(at.ms()) < ECHO_MAX.ms();
+        self.asked.retain(|_, at| is_recent(*at));
         self.tabs.retain(|_, tab| {
             let unlocking = tab.unlock.as_ref().is_some_and(|(_, it)| now < it.expires_at);
             let owing = tab.hold.is_some() || tab.spent > Span::ZERO;
-            owing && now < tab.rested_at || unlocking || tab.is_in_use()
+            owing && now < tab.rested_at
+                || unlocking
+                || is_recent(tab.turned_away)
+                || tab.is_in_use()
         });
     }
 }

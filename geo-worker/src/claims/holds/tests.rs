@@ -86,7 +86,7 @@ fn a_late_acknowledgement_or_a_late_copy_of_the_call_gets_no_lease_and_the_hold_
     let (mut owner, bike) = owner_and_bike();
     owner.take_vehicle(take(1, "ann", &bike), now()).unwrap();
     let pending = owner.lock_vehicle(lock("ann", &bike, Some(1)), now()).unwrap();
-    assert_eq!(owner.check_unlock(&pending, after(14)), Ok(Span::from_secs(1)));
+    assert_eq!(owner.check_unlock(&pending, after(14)), Ok(Some(Span::from_secs(1))));
     assert!(ack(&mut owner, &pending, after(15)).unwrap().is_none());
     assert_eq!(code(owner.check_unlock(&pending, after(15))), Some(Code::UnlockTimeout));
     let copy = owner.lock_vehicle(lock("ann", &bike, Some(1)), after(15));
@@ -103,12 +103,24 @@ fn an_acknowledged_unlock_is_not_over_until_the_store_has_had_its_say() {
         let pending = owner.lock_vehicle(lock("ann", &bike, None), now()).unwrap();
         let claim = ack(&mut owner, &pending, after(14)).unwrap().unwrap().claim;
         owner.lapse_all(after(20));
-        assert_eq!(owner.check_unlock(&pending, after(20)), Ok(Span::ZERO));
+        assert_eq!(owner.check_unlock(&pending, after(20)), Ok(None));
         assert_eq!(ack(&mut owner, &pending, after(20)).unwrap().unwrap().claim, claim);
         owner.take_record(&record(&bike, 1, written));
         assert!(ack(&mut owner, &pending, after(21)).unwrap().is_none());
         assert_eq!(is_listed(&mut owner, &bike), !written);
     }
+}
+
+#[test]
+fn a_late_copy_of_a_refused_unlock_is_refused_and_a_retry_is_not() {
+    let (mut owner, bike) = owner_and_bike();
+    owner.take_vehicle(take(1, "ann", &bike), now()).unwrap();
+    let first = lock("bob", &bike, None);
+    assert!(owner.lock_vehicle(first.clone(), now()).is_err());
+    owner.free_vehicle(&take(1, "ann", &bike).id, &bike);
+    assert_eq!(code(owner.lock_vehicle(first.clone(), after(1))), Some(Code::VehicleUnavailable));
+    let retry = LockVehicle { id: UnlockId::new(market(), after(1), 0), ..first };
+    assert_eq!(code(owner.lock_vehicle(retry, after(1))), None);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use hexhail_protocol::{
     Code, Name, Point, Problem, Span, Timestamp,
     fare::{Multiplier, Tariff},
     hold::{Acknowledge, LockVehicle, Pending, Pick, StartRide, Terms, TraceUnlock, UnlockView},
+    id::RiderId,
     ping::Duty,
     settings::Edition,
     trip::{ClaimId, EstimateQuality, Quote, UnlockId},
@@ -21,6 +22,8 @@ use crate::{
 
 /// On one worker.
 const UNLOCKS_MAX: usize = 10_000;
+/// Past this a request is not remembered, since refusing it would let one rider stop the others.
+const ASKED_MAX: usize = 200_000;
 /// The ride that is quoted, and so held on the card. A longer one is topped up at its end.
 const QUOTED_RIDE_S: u32 = 30 * 60;
 
@@ -60,6 +63,16 @@ fn quote(edition: &Edition, of: &Pending, terms: &Terms, product: Name, at: Poin
 }
 
 impl Holds {
+    /// Says whether this request, or a later one, has been decided already.
+    fn note_asking(&mut self, rider: &RiderId, vehicle: &Key, at: Timestamp) -> bool {
+        let key = (rider.clone(), vehicle.clone());
+        let is_echo = self.asked.get(&key).is_some_and(|latest| at <= *latest);
+        if !is_echo && self.asked.len() < ASKED_MAX {
+            self.asked.insert(key, at);
+        }
+        is_echo
+    }
+
     pub(super) fn keep_unlock(&mut self, unlock: Unlock) -> Key {
         self.serial += 1;
         let key = (unlock.pending.id.market().clone(), unlock.pick.vehicle.clone());
@@ -82,21 +95,24 @@ impl Holdings {
         if !sure || waiting.is_none() && self.claims.leases.contains_key(&key) {
             return Err(in_doubt());
         }
-        if hold.is_some() && hold.as_ref() != holds.holds.get(&key).map(|hold| &hold.id) {
-            return Err(hold_expired());
-        }
-        if waiting.is_some() {
-            return Err(unavailable());
-        }
         if holds.unlocks.len() >= UNLOCKS_MAX {
             return Err(Code::Overloaded.because("too many unlocks are waiting"));
         }
-        let (product, at) = self.offer_to(&terms.rider, &key, pick.trips, now)?;
-        let ttl = self.edition.settings.holds_in(&key.0).unlock_ttl;
+        let taken = waiting.is_some();
+        let is_echo = self.claims.holds.note_asking(&terms.rider, &key, id.at());
+        let holds = &self.claims.holds;
+        if hold.is_some() && hold.as_ref() != holds.holds.get(&key).map(|hold| &hold.id) {
+            return Err(hold_expired());
+        }
         // A late copy of the call must not revive what the rider has been told is over.
+        let ttl = self.edition.settings.holds_in(&key.0).unlock_ttl;
         if id.at() + ttl <= now {
             return Err(timed_out());
         }
+        if taken || is_echo {
+            return Err(unavailable());
+        }
+        let (product, at) = self.offer_to(&terms.rider, &key, pick.trips, now)?;
         let (id, vehicle) = (id.on(&key.1), key.1.clone());
         let pending = Pending { id, vehicle, hold, expires_at: now + ttl };
         let quote = Arc::new(quote(&self.edition, &pending, &terms, product, at));
@@ -124,11 +140,16 @@ impl Holdings {
             || self.claims.leases.values().any(|lease| lease.trip == trip)
     }
 
-    pub fn check_unlock(&mut self, pending: &Pending, now: Timestamp) -> Result<Span, Problem> {
+    pub fn check_unlock(
+        &mut self,
+        pending: &Pending,
+        now: Timestamp,
+    ) -> Result<Option<Span>, Problem> {
         let key = (pending.id.market().clone(), pending.vehicle.clone());
         self.lapse(&key, now);
         if self.claims.holds.unlocks.get(&key).is_some_and(|it| it.pending.id == pending.id) {
-            return Ok(pending.expires_at.since(now));
+            let leased = self.claims.leases.contains_key(&key);
+            return Ok((!leased).then(|| pending.expires_at.since(now)));
         }
         if self.may_yet_start(&pending.id, now) {
             return Err(in_doubt());
