@@ -13,7 +13,7 @@ use hexhail_protocol::{
     Code, DriverId, Problem,
     hold::*,
     id::RiderId,
-    marketplace::ReadClaim,
+    marketplace::{OwnedCall, ReadClaim},
     ping::{Duty, ProductCode},
     trip::*,
 };
@@ -88,27 +88,30 @@ impl Rack {
         }
     }
 
-    /// As a gateway does it.
+    /// As a gateway does it, and so all in one.
     async fn unlock(&self, terms: &Terms, target: &Target) -> Result<Arc<Trip>, Problem> {
-        let (app, network) = (&self.app, &self.app.world.network);
-        let find = || app.store(FindRide { market: app.market.clone(), terms: terms.clone() });
-        if let Some(first) = find().await? {
-            return Ok(first);
-        }
+        let (app, network) = (&self.app, Arc::clone(&self.app.world.network));
+        let find = FindRide { market: app.market.clone(), terms: terms.clone() };
         let id = UnlockId::new(app.market.clone(), network.now(), app.random());
-        let begun = app.owner(BeginUnlock { id, terms: terms.clone(), target: target.clone() });
-        let refusal = match begun.await {
-            Err(refusal) => refusal,
-            Ok(pending) => loop {
-                sleep(network.millis(1..200)).await;
-                match app.owner(CheckUnlock(pending.clone())).await {
-                    Err(refusal) => break refusal,
-                    Ok(_) if network.chance(0.1) => break Code::Unavailable.because("hung up"),
-                    Ok(_) => {}
+        let begin = BeginUnlock { id, terms: terms.clone(), target: target.clone() };
+        let unlock = |router: Router| async move {
+            let (store, scope) = (router.cluster().store(), find.scope());
+            if let Some(first) = store.call(&scope, &find).await? {
+                return Ok(first);
+            }
+            let wait = async {
+                let check =
+                    CheckUnlock(router.ask_owner(begin.market(), begin.key(), &begin).await?.1?);
+                while !network.chance(0.1) {
+                    sleep(network.millis(1..200)).await;
+                    router.ask_owner(check.market(), check.key(), &check).await?.1?;
                 }
-            },
+                Ok(Code::Unavailable.because("the rider hung up"))
+            };
+            let (Ok(refusal) | Err(refusal)) = wait.await;
+            store.call(&scope, &find).await?.ok_or(refusal)
         };
-        find().await?.ok_or(refusal)
+        app.through(unlock).await
     }
 
     async fn ride(self: Arc<Self>, rider: RiderId) {
@@ -119,7 +122,7 @@ impl Rack {
             let read = ReadClaim { market: app.market.clone(), driver: vehicle.clone() };
             let Ok(state) = app.owner(read).await else { continue };
             let pick = Pick { vehicle, trips: state.trips as u32 };
-            let mut target = Target::Vehicle(pick.clone());
+            let (mut target, mut held_until) = (Target::Vehicle(pick.clone()), None);
             if network.chance(0.7) {
                 let id = HoldId::new(app.market.clone(), network.now(), app.random());
                 let call = PlaceHold { id, rider: rider.clone(), pick, alias: String::new() };
@@ -132,7 +135,7 @@ impl Rack {
                 if network.chance(0.3) {
                     continue;
                 }
-                target = Target::Hold(hold.id);
+                (target, held_until) = (Target::Hold(hold.id), Some(hold.expires_at));
             }
             let key = turn.to_string().parse().unwrap();
             let terms = Terms { rider: rider.clone(), key, digest: turn, payment_method: None };
@@ -146,7 +149,9 @@ impl Rack {
                 }
                 Err(Problem { code: Code::VehicleUnavailable | Code::UnlockTimeout, .. }) => {}
                 Err(problem) => {
-                    assert!(!self.calm && problem.code == Code::HoldExpired, "{problem}")
+                    let may_be_over =
+                        held_until.is_some_and(|end| !self.calm || end <= network.now());
+                    assert!(may_be_over && problem.code == Code::HoldExpired, "{problem}");
                 }
             }
         }
