@@ -1,5 +1,7 @@
 //! The back ends. One only loads and commits a shard's records: it knows none of the rules.
 
+#[cfg(test)]
+mod disk_faults;
 mod embedded;
 mod frozen;
 mod postgres;

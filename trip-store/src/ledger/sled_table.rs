@@ -25,6 +25,9 @@ const PIECE: u8 = 255;
 const IN_PIECES: u8 = 0;
 const CACHE_BYTES: u64 = 32 << 20;
 const RESERVE_BYTES: u64 = 16 << 20;
+/// This much of the reserve is never given to commits.
+const RESERVE_BYTES_MIN: u64 = 4 << 20;
+const RESERVE_STEP_BYTES: u64 = 64 << 10;
 
 /// The file that says where the store which has the folder open can be called.
 const ADDRESS: &str = "address";
@@ -70,11 +73,7 @@ impl SledTable {
         // Emptying it gives sled room to recover in.
         let reserve = File::create(dir.join("reserve")).map_err(disk)?;
         let db = open_sled(dir).map_err(|error| StoreError::disk(dir, error))?;
-        let flags = rustix::fs::FallocateFlags::empty();
-        if let Err(error) = rustix::fs::fallocate(&reserve, flags, 0, RESERVE_BYTES) {
-            tracing::warn!(%error, "the store could not hold back space for a full disk");
-            reserve.set_len(0).map_err(disk)?;
-        }
+        hold_back(&reserve).map_err(disk)?;
 
         let log = File::open(dir.join("db")).map_err(disk)?;
         let whole = dir.canonicalize().map_err(disk)?;
@@ -121,6 +120,19 @@ impl SledTable {
         }
         Ok(value)
     }
+}
+
+/// Where the whole reserve does not fit, commits get half of what does, so that the store runs on
+/// for a while and can still open after that.
+fn hold_back(reserve: &File) -> io::Result<()> {
+    for held in (0..RESERVE_BYTES).step_by(RESERVE_STEP_BYTES as usize) {
+        let flags = rustix::fs::FallocateFlags::empty();
+        if let Err(error) = rustix::fs::fallocate(reserve, flags, held, RESERVE_STEP_BYTES) {
+            tracing::warn!(%error, "the store could not hold back all its space for a full disk");
+            return reserve.set_len((held / 2).max(held.min(RESERVE_BYTES_MIN)));
+        }
+    }
+    Ok(())
 }
 
 fn open_sled(dir: &Path) -> sled::Result<sled::Db> {
