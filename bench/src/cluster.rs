@@ -2,16 +2,17 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    ffi::OsStr,
     fs::File,
     net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     sync::{Mutex, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use hexhail_client::Client;
+use hexhail_client::{Builder, Client};
 use hexhail_protocol::admin::{RingChange, RingPlan, RingRequest, RingStatus, WorkerState};
 use rustix::process::Pid;
 pub use rustix::process::Signal;
@@ -22,6 +23,8 @@ use tokio::time::{Instant, sleep};
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(20);
 const PORTS_RESERVED_MAX: usize = 256;
+/// For a process that has a host to itself.
+const HOST_PORT: u16 = 7000;
 const LOG_LINES_SHOWN: usize = 10;
 
 /// The processes are named `store`, `store2`, ..., `w1`, `w2`, ... and `g1`, `g2`, ...
@@ -43,8 +46,53 @@ impl Default for Shape {
     }
 }
 
+impl Shape {
+    /// The names of the stores, the workers and the gateways.
+    pub fn names(&self) -> [Vec<String>; 3] {
+        let store = |n| if n == 1 { "store".into() } else { format!("store{n}") };
+        [
+            (1..=self.stores).map(store).collect(),
+            (1..=self.workers + self.standby).map(|n| format!("w{n}")).collect(),
+            (1..=self.gateways).map(|n| format!("g{n}")).collect(),
+        ]
+    }
+}
+
+/// Where a cluster runs, if not all on the caller's loopback and in one folder.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    /// By the name of the process that runs there.
+    pub hosts: BTreeMap<String, Host>,
+    /// An empty folder for sled.
+    pub store: Option<PathBuf>,
+}
+
+/// A network namespace.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub namespace: PathBuf,
+    pub ip: Ipv4Addr,
+}
+
+impl Host {
+    /// It becomes `program`, so a signal to the child reaches that.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--net={}", self.namespace.display())).arg(program);
+        command
+    }
+}
+
+impl Site {
+    fn addr(&self, name: &str) -> Result<String> {
+        let own = self.hosts.get(name).map(|host| SocketAddr::from((host.ip, HOST_PORT)));
+        Ok(own.map_or_else(free_addr, Ok)?.to_string())
+    }
+}
+
 pub struct Cluster {
     exe: PathBuf,
+    site: Site,
     settings: Vec<String>,
     store: String,
     urls: Vec<String>,
@@ -90,12 +138,18 @@ pub fn free_addr() -> Result<SocketAddr> {
 impl Cluster {
     /// Runs the `hexhail` binary at `exe`, and returns once every gateway sees the whole ring.
     pub async fn start(exe: &Path, shape: &Shape) -> Result<Self> {
+        Self::start_at(exe, shape, Site::default()).await
+    }
+
+    pub async fn start_at(exe: &Path, shape: &Shape, site: Site) -> Result<Self> {
         ensure!(shape.workers > 0 && shape.gateways > 0, "a cluster needs a worker and a gateway");
-        let stores = (0..shape.stores).map(|_| Ok(free_addr()?.to_string()));
+        let [stores, workers, gateways] = shape.names();
+        let listens = stores.iter().map(|name| site.addr(name)).collect::<Result<Vec<_>>>()?;
         let mut cluster = Self {
             exe: exe.to_owned(),
             settings: shape.settings.clone(),
-            store: stores.collect::<Result<Vec<_>>>()?.join(","),
+            site,
+            store: listens.join(","),
             urls: Vec::new(),
             token: String::new(),
             processes: BTreeMap::new(),
@@ -103,18 +157,20 @@ impl Cluster {
         };
         cluster.run(&["init"])?;
         cluster.token = cluster.run(&["token", "--role", "ops", "--sub", "bench"])?;
+        if let Some(elsewhere) = &cluster.site.store {
+            std::os::unix::fs::symlink(elsewhere, cluster.dir().join("store"))?;
+        }
         let store = cluster.store.clone();
-        for (listen, n) in store.split(',').zip(1..) {
-            let name = if n == 1 { "store".into() } else { format!("store{n}") };
-            cluster.spawn(&name, &["trip-store", "--listen", listen])?;
+        for (name, listen) in stores.iter().zip(&listens) {
+            cluster.spawn(name, &["trip-store", "--listen", listen])?;
         }
-        for n in 1..=shape.workers + shape.standby {
-            cluster.start_worker(&format!("w{n}"), n > shape.workers)?;
+        for (name, n) in workers.iter().zip(1..) {
+            cluster.start_worker(name, n > shape.workers)?;
         }
-        for n in 1..=shape.gateways {
-            let addr = free_addr()?.to_string();
+        for name in &gateways {
+            let addr = cluster.site.addr(name)?;
             let args = ["gateway", "--http", &addr, "--quic", &addr, "--store", &store];
-            cluster.spawn(&format!("g{n}"), &args)?;
+            cluster.spawn(name, &args)?;
             cluster.urls.push(format!("http://{addr}"));
         }
         let whole = |ring: &RingStatus| {
@@ -134,8 +190,12 @@ impl Cluster {
 
     /// An operator who knows every gateway.
     pub fn client(&self) -> Result<Client> {
+        Ok(self.client_options().build()?)
+    }
+
+    pub fn client_options(&self) -> Builder {
         let first = Client::builder(&self.urls[0], &self.token).quic_sockets(4);
-        Ok(self.urls[1..].iter().fold(first, |client, url| client.gateway(url)).build()?)
+        self.urls[1..].iter().fold(first, |client, url| client.gateway(url))
     }
 
     pub fn urls(&self) -> &[String] {
@@ -151,8 +211,12 @@ impl Cluster {
     }
 
     /// The binary with this cluster's folder and settings, and none of the caller's `HEXHAIL_*`.
-    pub fn command(&self, args: &[impl AsRef<std::ffi::OsStr>]) -> Command {
-        let mut command = Command::new(&self.exe);
+    pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        self.command_on(None, args)
+    }
+
+    fn command_on(&self, host: Option<&Host>, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = host.map_or(Command::new(&self.exe), |host| host.command(&self.exe));
         command.args(args).arg("--dir").arg(self.dir()).stdin(Stdio::null());
         command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
         for (name, _) in std::env::vars_os() {
@@ -175,7 +239,8 @@ impl Cluster {
     pub fn spawn(&mut self, name: &str, args: &[&str]) -> Result<()> {
         self.processes.remove(name);
         let log = File::options().create(true).append(true).open(self.log_path(name))?;
-        let child = self.command(args).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let mut command = self.command_on(self.site.hosts.get(name), args);
+        let child = command.stdout(log.try_clone()?).stderr(log).spawn()?;
         let args = args.iter().map(|arg| (*arg).to_owned()).collect();
         self.processes.insert(name.to_owned(), Process { args, child, doomed: false });
         Ok(())
@@ -183,7 +248,7 @@ impl Cluster {
 
     /// Starts a worker on a new port.
     pub fn start_worker(&mut self, name: &str, standby: bool) -> Result<()> {
-        let (listen, store) = (free_addr()?.to_string(), self.store.clone());
+        let (listen, store) = (self.site.addr(name)?, self.store.clone());
         let mut args = vec!["worker", "--name", name, "--listen", &listen, "--store", &store];
         args.extend(standby.then_some("--standby"));
         self.spawn(name, &args)
@@ -203,12 +268,17 @@ impl Cluster {
         Ok(rustix::process::kill_process(Pid::from_child(&process.child), signal)?)
     }
 
+    /// How the process of this name ended, if it has.
+    pub fn ended(&mut self, name: &str) -> Result<Option<ExitStatus>> {
+        Ok(self.process(name)?.child.try_wait()?)
+    }
+
     /// Sends SIGTERM, and waits for a clean end.
     pub async fn terminate(&mut self, name: &str) -> Result<()> {
         self.signal(name, Signal::TERM)?;
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
-            if let Some(status) = self.process(name)?.child.try_wait()? {
+            if let Some(status) = self.ended(name)? {
                 ensure!(status.success(), "{name} ended with {status}:\n{}", self.log_tail(name));
                 return Ok(());
             }
@@ -276,7 +346,7 @@ impl Cluster {
         std::fs::read_to_string(self.log_path(name)).unwrap_or_default()
     }
 
-    fn log_tail(&self, name: &str) -> String {
+    pub fn log_tail(&self, name: &str) -> String {
         let log = self.log(name);
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")

@@ -12,6 +12,7 @@ pub mod load;
 pub mod output;
 pub mod replay;
 pub mod session;
+pub mod stripe;
 pub mod trips;
 pub mod unlocks;
 
@@ -65,6 +66,6 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
         Command::Compare(args) => compare::run(args, exe, sets, json).await,
-        Command::Faults(args) => faults::run(&exe, &sets, &args).await?.print(json),
+        Command::Faults(args) => faults::run(&exe, &sets, &args, json).await,
     }
 }

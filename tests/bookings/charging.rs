@@ -4,15 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use futures_util::future::join_all;
+use hexhail_bench::stripe::{Fault, Stripe};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{
-    agency::*,
-    city::*,
-    stripe::{Fault, Stripe},
-    support::*,
-};
+use crate::{agency::*, city::*, support::*};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn acceptance_charges_once_and_a_cancel_refunds_once_however_the_vendor_fails() {

@@ -10,8 +10,5 @@ mod charging;
 #[path = "../trips/city.rs"]
 mod city;
 mod listing;
-#[allow(dead_code, reason = "the payments' tests use the rest")]
-#[path = "../payments/stripe.rs"]
-mod stripe;
 #[path = "../support/mod.rs"]
 mod support;

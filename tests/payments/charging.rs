@@ -1,9 +1,10 @@
 //! Every trip is charged exactly once, or waits for ops.
 
 use futures_util::future::join_all;
+use hexhail_bench::stripe::*;
 use serde_json::{Value, json};
 
-use crate::{city::*, stripe::*, support::*};
+use crate::{city::*, support::*};
 
 const RIDE: [&str; 3] = ["arriving", "start", "complete"];
 const QUEUE: &str = "/v1/admin/payments/failed";

@@ -4,7 +4,6 @@ mod charging;
 mod city;
 mod events;
 mod oversight;
-mod stripe;
 #[path = "../support/mod.rs"]
 mod support;
 mod unlocks;

@@ -1,9 +1,10 @@
 //! A self-service ride is charged from the vehicle's acknowledgement, and by its time.
 
+use hexhail_bench::stripe::*;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{city::*, stripe::*, support::*};
+use crate::{city::*, support::*};
 
 #[tokio::test]
 async fn a_card_is_touched_only_once_the_vehicle_has_acknowledged() {

@@ -7,6 +7,7 @@ mod bench;
 mod city;
 mod faults;
 mod offers;
+mod promises;
 mod races;
 mod rides;
 mod streams;

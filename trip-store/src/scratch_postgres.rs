@@ -9,7 +9,7 @@ use std::{
         fs::{PermissionsExt, chown},
         process::CommandExt,
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
@@ -36,6 +36,11 @@ pub struct ScratchPostgres {
 impl ScratchPostgres {
     /// Takes the newest of Debian's `/usr/lib/postgresql/*/bin`, or else what is on the `PATH`.
     pub fn start() -> io::Result<Self> {
+        Self::start_in(&std::env::temp_dir())
+    }
+
+    /// Makes its temporary folder in `parent`.
+    pub fn start_in(parent: &Path) -> io::Result<Self> {
         let id = |flag| -> io::Result<u32> {
             let id = output(Command::new("id").args([flag, "postgres"]))?;
             id.parse().map_err(io::Error::other)
@@ -43,7 +48,7 @@ impl ScratchPostgres {
         let account = if geteuid().is_root() { Some((id("-u")?, id("-g")?)) } else { None };
         let mut this = Self {
             bin: find_bin()?,
-            dir: TempDir::with_prefix("hexhail-postgres-")?,
+            dir: TempDir::with_prefix_in("hexhail-postgres-", parent)?,
             account,
             password: format!("{:016x}", RandomState::new().hash_one(0)),
             port: 0,
@@ -59,6 +64,7 @@ impl ScratchPostgres {
         let settings =
             "-D data -U postgres -E UTF8 --no-locale --no-sync -A password --pwfile password";
         output(this.as_owner("initdb").args(settings.split(' ')))?;
+        fs::write(this.dir.path().join("data/pg_hba.conf"), "host all all 127.0.0.0/8 password")?;
 
         // Someone else may take the port between our look and the server's.
         let mut started = Ok(());
@@ -95,6 +101,13 @@ impl ScratchPostgres {
             let _ = kill_process(Pid::from_child(&server), Signal::QUIT);
             let _ = server.wait();
         }
+    }
+
+    /// False after a crash, whoever caused it.
+    pub fn is_running(&mut self) -> bool {
+        // The id of a process that has been waited for may become someone else's.
+        self.server.take_if(|server| !matches!(server.try_wait(), Ok(None)));
+        self.server.is_some()
     }
 
     /// Starts the server again, on the same port.

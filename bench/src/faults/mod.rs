@@ -1,5 +1,6 @@
 //! `bench faults`: starts a cluster of processes, breaks it under load, and watches what riders see.
 
+mod promises;
 mod report;
 mod scenario;
 mod traffic;
@@ -8,7 +9,6 @@ mod watch;
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
 use hexhail_protocol::Span;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -24,7 +24,7 @@ const BASELINE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// What to do, each to a new cluster [default: all]
+    /// What to do, each to a new cluster [default: all but promises]
     #[arg(value_enum, value_name = "SCENARIO")]
     pub scenarios: Vec<Scenario>,
     /// Drivers in all, each pinging at the cluster's cadence
@@ -41,25 +41,31 @@ pub struct Args {
     /// How long kill is watched, and how long saturate and store-down last
     #[arg(long, default_value = "12s", value_parser = crate::load::duration)]
     pub duration: Span,
-    /// Picks the city
+    /// Picks the city, and the faults of promises
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
+    #[command(flatten)]
+    pub promises: promises::Args,
 }
 
 /// `exe` is the `hexhail` binary, and `sets` are settings for it, each as `key=value`.
-pub async fn run(exe: &Path, sets: &[String], args: &Args) -> Result<Report> {
+pub async fn run(exe: &Path, sets: &[String], args: &Args, json: bool) -> Result<()> {
+    if args.scenarios.contains(&Scenario::Promises) {
+        ensure!(args.scenarios.len() == 1, "promises has a report of its own: run it alone");
+        return unless_interrupted(promises::run(exe, sets, args, json)).await;
+    }
     let streaming = args.streaming.unwrap_or((args.drivers / 20).min(5000));
     ensure!(streaming <= args.drivers, "--streaming cannot be more than --drivers");
     let all = async {
         let mut scenarios = Vec::new();
         let chosen =
-            if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
+            if args.scenarios.is_empty() { &Scenario::WATCHED[..] } else { &args.scenarios };
         for &scenario in chosen {
             scenarios.push(run_one(exe, sets, args, streaming, scenario).await?);
         }
         Ok(Report { drivers: args.drivers, streaming, scenarios })
     };
-    unless_interrupted(all).await
+    unless_interrupted(all).await?.print(json)
 }
 
 /// Dying of a signal would leave the processes of `work`'s cluster running.

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use hexhail_protocol::admin::{RingChange, RingStatus, WorkerState};
 use serde::Serialize;
@@ -38,6 +38,8 @@ pub enum Scenario {
     Saturate,
     /// Kill the trip store, and start it again
     StoreDown,
+    /// Rides, bookings and payments through a stream of faults, judged by what clients were told
+    Promises,
 }
 
 impl fmt::Display for Scenario {
@@ -77,6 +79,10 @@ impl Effects {
 }
 
 impl Scenario {
+    /// Those in which pings and nearby are watched through one fault.
+    pub(super) const WATCHED: [Self; 5] =
+        [Self::Kill, Self::Resize, Self::RollingRestart, Self::Saturate, Self::StoreDown];
+
     /// Whether drivers are handed over, and need not ping again.
     pub(super) fn is_planned(self) -> bool {
         matches!(self, Self::Resize | Self::RollingRestart)
@@ -101,6 +107,7 @@ impl Scenario {
                         .await;
                 }
             }
+            Self::Promises => bail!("{self} is not one fault"),
             Self::RollingRestart => roll(cluster, &mut effects).await?,
             Self::Saturate | Self::StoreDown => {
                 let before = cluster.settled(|_| true).await?.epoch;

@@ -1,5 +1,6 @@
 //! A stand-in for Stripe that fails on request. It honours no charge's idempotency key, as if each
-//! had expired, and so charges whatever it is asked to.
+//! had expired, and so charges whatever it is asked to. It panics at a request that the store should
+//! never make.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,8 +12,7 @@ use axum::{
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::{Value, json};
-
-use crate::support::serve;
+use tokio::net::TcpListener;
 
 pub const KEY: &str = "sk_test_NeverInALog";
 
@@ -57,9 +57,13 @@ pub struct Stripe {
 }
 
 impl Stripe {
+    /// Serves on a free loopback port until the runtime ends.
     pub async fn start() -> Self {
         let books = Arc::<Mutex<Books>>::default();
-        let addr = serve(axum::Router::new().fallback(answer).with_state(books.clone())).await;
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port is free");
+        let addr = listener.local_addr().expect("it is bound");
+        let router = axum::Router::new().fallback(answer).with_state(books.clone());
+        tokio::spawn(axum::serve(listener, router).into_future());
         let (url, key) = (format!("url=http://{addr}"), format!("secret_key={KEY}"));
         let settings = ["vendor=stripe", "retry_after=10ms", &url, &key];
         Self { books, settings: settings.map(|it| format!("payments.{it}")).into() }
@@ -73,7 +77,6 @@ impl Stripe {
         self.books.lock().chaos = Some(ChaCha8Rng::seed_from_u64(seed));
     }
 
-    #[allow(dead_code, reason = "only bookings are refunded")]
     pub fn refunded(&self, payment: &str) -> u64 {
         let books = self.books.lock();
         books
