@@ -253,7 +253,8 @@ async fn answer(
 ) -> Result<Vec<u8>, Problem> {
     let request = frame::read_last(receive, allowance.request_bytes).await;
     shared.require_valid(caller)?;
-    let request = open(&request.map_err(unreadable)?)?;
+    let request = Request::open(&request.map_err(unreadable)?)
+        .map_err(|bad| Code::BadRequest.because(bad))?;
     Ok(match request {
         Request::Pings(pings) => {
             caller.require(&[Role::Fleet])?;
