@@ -18,12 +18,12 @@ use tokio::{
 
 use crate::shared::Shared;
 
-/// Timers round this up to the next millisecond.
-const LINGER: Duration = Duration::from_micros(500);
+/// Timers may add up to a millisecond to this.
+const LINGER: Duration = Duration::from_millis(1);
 /// Waiting must gather this many calls on average to be worth it.
-const WORTHWHILE: usize = 8;
+const WORTHWHILE: usize = 12;
 /// How far it may fall short of that in all, since callers come in bursts.
-const CREDIT_MAX: usize = 3 * WORTHWHILE;
+const CREDIT_MAX: usize = 5 * WORTHWHILE;
 /// After it was not, there is no waiting for this long. So few callers who each wait for their
 /// answer are not slowed down.
 const REST: Duration = Duration::from_millis(200);
@@ -119,7 +119,7 @@ async fn judge(shared: Arc<Shared>, Batch { reports, mut tickets }: Batch) {
 struct Pace {
     /// It waits while it has any.
     credit: usize,
-    /// The calls of the last millisecond or so, and when that began.
+    /// The calls of the last two milliseconds or so, and when that began.
     recent: (usize, Instant),
     rests_until: Instant,
 }
@@ -141,7 +141,8 @@ impl Pace {
             let (before, since) = self.recent;
             self.recent =
                 if now - since > 2 * LINGER { (calls, now) } else { (before + calls, since) };
-            self.credit = if self.recent.0 >= WORTHWHILE { CREDIT_MAX } else { 0 };
+            let is_crowd = calls > 1 && self.recent.0 >= WORTHWHILE;
+            self.credit = if is_crowd { 2 * WORTHWHILE } else { 0 };
         }
     }
 }
@@ -213,9 +214,10 @@ mod tests {
 
     #[test]
     fn only_a_crowd_is_made_to_wait() {
-        assert_eq!(lingering(|_| (1, 1000)), 0);
-        assert_eq!(lingering(|lingers| (1, if lingers { 1000 } else { 50 })), 20);
-        assert!(lingering(|lingers| if lingers { (20, 1000) } else { (1, 50) }) > 990);
+        assert_eq!(lingering(|_| (2, 1000)), 0);
+        assert_eq!(lingering(|_| (1, 50)), 0);
+        assert_eq!(lingering(|lingers| (2, if lingers { 2000 } else { 50 })), 15);
+        assert_eq!(lingering(|lingers| if lingers { (40, 2000) } else { (2, 100) }), 500);
     }
 
     #[test]
