@@ -76,6 +76,7 @@ pub fn start_worker(
     stores: Vec<Addr>,
     standby: bool,
 ) -> Result<RunningWorker> {
+    crate::process::keep_pages_small();
     let main = Station::open(context, name.as_str(), listen)?;
     let pulse = Station::open(context, "pulse", SocketAddr::new(listen.ip(), 0))?;
     let addr = main.addr(advertise)?;

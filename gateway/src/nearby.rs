@@ -76,7 +76,7 @@ fn present(
         answer.drivers.push(NearbyDriver {
             id: match &mut aliases {
                 Some(aliases) => aliases.of(market, &hit.id, hit.trips).into(),
-                None => hit.id.as_str().into(),
+                None => hit.id.into(),
             },
             lat: hit.point.lat(),
             lng: hit.point.lng(),

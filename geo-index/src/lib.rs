@@ -3,10 +3,12 @@
 
 mod area;
 mod atlas;
+mod column;
 mod ruler;
 mod tree;
 
 pub use area::{Area, BadArea, BadRing, Bounds, CORNERS_MAX};
 pub use atlas::Atlas;
+pub use column::{Column, column, shrink};
 pub use ruler::Ruler;
-pub use tree::{CellTree, Patch, Probe, Shortlist, shrink};
+pub use tree::{CellTree, Patch, Probe, Shortlist};

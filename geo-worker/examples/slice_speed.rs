@@ -3,13 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use hexhail_geo_worker::slice::{Cursor, Listing, Slice};
+use hexhail_geo_worker::slice::{Cursor, Slice};
 use hexhail_protocol::{
     Point, Span, Timestamp,
     nearby::Search,
     ping::{Duty, Fix, Heading, Report, TagSet, Vehicle, Verdict},
     ring::{Slot, SlotSet},
     settings::{Edition, Settings},
+    worker::Among,
 };
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 
@@ -78,7 +79,7 @@ impl Run {
                 let centre = centre.unwrap_or(car).travel(self.rng.random_range(0.0..360.0), 50.0);
                 Search { centre, radius_mm: km * 1_000_000, limit, product: None, tags }
             });
-            times.push(timed(|| drop(self.slice.search(&searches, Listing::Free, self.now))));
+            times.push(timed(|| drop(self.slice.search(&searches, Among::Free, self.now))));
         }
         print(what, times, 100);
     }

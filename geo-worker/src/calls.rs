@@ -7,15 +7,12 @@ use hexhail_protocol::{
     link::{self, Handlers},
     ping::{Reports, Sighting, Verdict},
     worker::{
-        Among, Hello, Learn, PackedReports, Routed, Searched, Searches, Sight, Survey, Surveyed,
+        Hello, Learn, PackedReports, Routed, Searched, Searches, Sight, Survey, Surveyed,
         WorkerReply,
     },
 };
 
-use crate::{
-    claims, dispatcher, handoff::Parcel, holdings::Holdings, lookout, slice::Listing,
-    worker::Shared,
-};
+use crate::{claims, dispatcher, handoff::Parcel, holdings::Holdings, lookout, worker::Shared};
 
 /// How long a search, and a greeting, wait for the store to settle whose claims we know.
 const SEARCH_DOUBT_WAIT: Span = Span::from_ms(100);
@@ -68,8 +65,7 @@ async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerRep
             let known = holdings.claims.trust.doubt(market, now).map(|d| Arc::clone(&d.known));
             let slice = holdings.slice(market, now);
             let partial = slice.list_only(known);
-            let listing = if *among == Among::Free { Listing::Free } else { Listing::Claimed };
-            Searched { partial, ..slice.search(searches, listing, now) }
+            Searched { partial, ..slice.search(searches, *among, now) }
         });
         answers.collect()
     };

@@ -117,6 +117,13 @@ impl Name {
     }
 }
 
+impl From<DriverId> for CompactString {
+    #[inline]
+    fn from(id: DriverId) -> Self {
+        id.0
+    }
+}
+
 impl From<Subject> for DriverId {
     fn from(subject: Subject) -> Self {
         Self(subject.0)

@@ -18,12 +18,12 @@ use hexhail_protocol::{Point, Timestamp};
 pub use self::{
     nearest::{Probe, Shortlist},
     patch::Patch,
-    tidy::shrink,
 };
 use self::{
     node::{BUCKET_MAX, Branch, Bucket, Child, Entry, LANES, Place, Seat, Summary, tick},
     space::{Extent, Vector},
 };
+use crate::{Column, column};
 
 const ROOT: usize = 0;
 
@@ -31,17 +31,17 @@ const ROOT: usize = 0;
 const BASE_LEVELS: u8 = 3;
 
 /// Buckets grow by this many entries, since doubling would waste a third of their memory.
-const BUCKET_STEP: usize = 8;
+const BUCKET_STEP: usize = 4;
 
 /// Points are known by keys, which the caller keeps small and dense.
 #[derive(Debug)]
 pub struct CellTree {
-    branches: Vec<Branch>,
-    buckets: Vec<Bucket>,
+    branches: Column<Branch>,
+    buckets: Column<Bucket>,
     /// The lowest branch that everything is under. Searches start here.
     top: usize,
     /// By key.
-    places: Vec<Place>,
+    places: Column<Place>,
     resolution: Resolution,
     /// The last cell worked out, because a pile of points asks for the same one again and again.
     last_cell: Option<(Vector, CellIndex)>,
@@ -54,11 +54,14 @@ pub struct CellTree {
 impl CellTree {
     /// Cells are split no finer than `resolution`.
     pub fn new(resolution: u8) -> Self {
+        let mut branches = column();
+        branches.reserve_exact(1);
+        branches.push(Branch::new(None));
         Self {
-            branches: vec![Branch::new(None)],
-            buckets: Vec::new(),
+            branches,
+            buckets: column(),
             top: ROOT,
-            places: Vec::new(),
+            places: column(),
             resolution: Resolution::try_from(resolution).unwrap_or(Resolution::Fifteen),
             last_cell: None,
             dealer: 0,

@@ -4,6 +4,7 @@ use super::{
     BUCKET_STEP, CellTree,
     node::{BUCKET_MAX, Child, LANES, Seat, Summary},
 };
+use crate::shrink;
 
 /// A branch with no more entries than this becomes a bucket. Well under the size that splits one,
 /// so that a cell does not go back and forth.
@@ -101,12 +102,5 @@ impl CellTree {
                 Child::Bucket(bucket) => self.buckets[bucket].seat = seat,
             }
         }
-    }
-}
-
-/// Gives back the memory of a vector that has lost most of its items.
-pub fn shrink<T>(items: &mut Vec<T>) {
-    if items.capacity() / 2 > items.len() {
-        items.shrink_to(items.len() + items.len() / 8);
     }
 }

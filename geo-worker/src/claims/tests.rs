@@ -83,8 +83,8 @@ pub fn record(id: &DriverId, version: u64, busy: bool) -> Arc<DriverRecord> {
 
 pub fn is_listed(holdings: &mut Holdings, id: &DriverId) -> bool {
     let mut listed = false;
-    holdings.slice(&market(), now()).for_each_listed(now(), |other, _, _, listing| {
-        listed |= other == id.as_str() && listing == crate::slice::Listing::Free;
+    holdings.slice(&market(), now()).for_each_listed(now(), |other, _, _, among| {
+        listed |= other == id.as_str() && among == hexhail_protocol::worker::Among::Free;
     });
     listed
 }

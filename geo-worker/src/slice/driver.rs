@@ -5,6 +5,7 @@ use hexhail_protocol::{
     geo::EARTH_RADIUS_M,
     ping::{Duty, Fix, Heading, ProductCode, Report, TagSet, Vehicle, Verdict},
     settings::{Edition, PRODUCTS_MAX},
+    worker::Among,
 };
 use serde::{Deserialize, Serialize};
 
@@ -152,6 +153,11 @@ impl Driver {
     pub fn is_fresh(&self, rules: &Rules, now: Timestamp) -> bool {
         self.marks.has(Marks::PLACED)
             && now.ms().abs_diff(self.fix.at.ms()) <= rules.stale_after(self.product).ms()
+    }
+
+    #[inline]
+    pub fn among(&self) -> Among {
+        if self.marks.has(Marks::CLAIMED) { Among::Claimed } else { Among::Free }
     }
 
     /// Placed and on duty.

@@ -18,6 +18,7 @@ use hexhail_protocol::{
     ping::{Duty, LastFix, Report, Sighting, Vehicle, Verdict},
     ring::{SLOTS, Slot, SlotSet},
     settings::Edition,
+    worker::Among,
 };
 
 pub use self::handoff::{Carried, Cursor};
@@ -31,13 +32,6 @@ use self::{
 
 /// Reports are applied in groups of this many, whose cache misses are taken together.
 const GROUP: usize = 64;
-
-/// Which of the available drivers a search is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing {
-    Free,
-    Claimed,
-}
 
 #[derive(Debug)]
 pub struct Slice {
@@ -177,10 +171,10 @@ impl Slice {
     pub fn for_each_listed(
         &self,
         now: Timestamp,
-        mut visit: impl FnMut(&str, Point, Vehicle, Listing),
+        mut visit: impl FnMut(&str, Point, Vehicle, Among),
     ) {
         for Row { id, driver } in self.fresh_rows(now).filter(|row| row.driver.is_available()) {
-            id.with_text(|id| visit(id, driver.fix.point, driver.vehicle(), Listing::of(driver)));
+            id.with_text(|id| visit(id, driver.fix.point, driver.vehicle(), driver.among()));
         }
     }
 
@@ -275,13 +269,6 @@ fn swap_remove<T>(map: &mut BTreeMap<u32, T>, key: u32, last: u32) {
     map.remove(&key);
     if let Some(moved) = map.remove(&last) {
         map.insert(key, moved);
-    }
-}
-
-impl Listing {
-    #[inline]
-    fn of(driver: &Driver) -> Self {
-        if driver.marks.has(Marks::CLAIMED) { Self::Claimed } else { Self::Free }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Listing every vehicle of some products, in short steps.
+//! Among every vehicle of some products, in short steps.
 
 use hexhail_protocol::{DriverId, Point, Timestamp, ping::ProductCode};
 

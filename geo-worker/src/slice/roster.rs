@@ -7,6 +7,7 @@ use std::{
 };
 
 use hashbrown::{DefaultHashBuilder, HashTable};
+use hexhail_geo_index::{Column, column, shrink};
 use hexhail_protocol::{DriverId, ring::Slot};
 
 use super::{
@@ -42,7 +43,7 @@ pub(super) struct Sought<'a> {
 /// A driver's key is its place among the rows. Removing one gives its key to the last.
 #[derive(Debug)]
 pub(super) struct Roster {
-    rows: Vec<Row>,
+    rows: Column<Row>,
     tables: Box<[HashTable<u32>; TABLES]>,
     /// Seeded at random, since callers choose ids. Nothing depends on the tables' order.
     hasher: DefaultHashBuilder,
@@ -59,7 +60,7 @@ fn table(hash: u64) -> usize {
 impl Roster {
     pub fn new() -> Self {
         let tables = Box::new([const { HashTable::new() }; TABLES]);
-        Self { rows: Vec::new(), tables, hasher: DefaultHashBuilder::default() }
+        Self { rows: column(), tables, hasher: DefaultHashBuilder::default() }
     }
 
     #[inline]
@@ -129,7 +130,7 @@ impl Roster {
     }
 
     pub fn shrink(&mut self) {
-        hexhail_geo_index::shrink(&mut self.rows);
+        shrink(&mut self.rows);
     }
 
     /// Without what long ids take.

@@ -6,10 +6,10 @@ use hexhail_protocol::{
     nearby::{Hit, Search},
     packed::Packed,
     ping::{ProductCode, TagSet},
-    worker::Searched,
+    worker::{Among, Searched},
 };
 
-use super::{Listing, Slice, driver::Driver, roster::Row};
+use super::{Slice, driver::Driver, roster::Row};
 
 /// Searches run in groups of this many, whose cache misses are taken together.
 const GROUP: usize = 8;
@@ -22,22 +22,22 @@ pub(super) struct Scratch {
     finalists: Vec<(u32, u32)>,
 }
 
-/// The bits that the tree filters by: 16 for tags, 14 for products and 2 for listings. High codes
+/// The bits that the tree filters by: 16 for tags, 14 for products and 2 for free or claimed. High codes
 /// share a bit with low ones, which only makes a shortlist longer.
 #[inline]
-fn traits(listing: Listing, product: Option<ProductCode>, tags: TagSet) -> u32 {
+fn traits(among: Among, product: Option<ProductCode>, tags: TagSet) -> u32 {
     let product = product.map_or(0, |code| 1 << (16 + code.0 % 14));
-    (tags.0 | tags.0 >> 16) & 0xffff | product | 1 << (30 + listing as u32)
+    (tags.0 | tags.0 >> 16) & 0xffff | product | 1 << (30 + among as u32)
 }
 
 #[inline]
 pub(super) fn traits_of(driver: &Driver) -> u32 {
-    traits(Listing::of(driver), Some(driver.product), driver.vehicle().tags)
+    traits(driver.among(), Some(driver.product), driver.vehicle().tags)
 }
 
 impl Slice {
     /// For each search, the nearest fresh, available, owned drivers that match, in [`Hit::order`].
-    pub fn search(&mut self, searches: &[Search], listing: Listing, now: Timestamp) -> Searched {
+    pub fn search(&mut self, searches: &[Search], among: Among, now: Timestamp) -> Searched {
         let room = searches.iter().map(|search| usize::from(search.limit)).sum();
         let (mut hits, mut ends) =
             (Packed::with_room_for(room), Vec::with_capacity(searches.len()));
@@ -51,7 +51,7 @@ impl Slice {
                 |&Search { centre, radius_mm, product, tags, limit }| {
                     let stale_after =
                         product.map_or(rules.stale_after_max, |it| rules.stale_after(it));
-                    let (traits, since) = (traits(listing, product, tags), now - stale_after);
+                    let (traits, since) = (traits(among, product, tags), now - stale_after);
                     (Probe { centre, radius_mm, traits, since }, limit.into())
                 },
             ));

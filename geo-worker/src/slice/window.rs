@@ -8,9 +8,10 @@ use hexhail_geo_index::Bounds;
 use hexhail_protocol::{
     DriverId, Timestamp,
     within::{Enumerate, Glance, Glimpse, SPOTTED_MAX, Spotted, Window},
+    worker::Among,
 };
 
-use super::{Listing, Slice, id::PackedId, roster::Row};
+use super::{Slice, id::PackedId, roster::Row};
 
 pub(super) const ROWS_PER_STEP: usize = 8192;
 
@@ -35,7 +36,7 @@ fn bounds(window: &Window) -> Bounds {
 }
 
 fn is_free(row: &Row) -> bool {
-    Listing::of(&row.driver) == Listing::Free
+    row.driver.among() == Among::Free
 }
 
 fn spotted(row: &Row, now: Timestamp) -> Spotted {

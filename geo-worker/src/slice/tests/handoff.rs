@@ -50,7 +50,7 @@ fn a_copy_misses_nobody_while_drivers_come_move_and_go() {
 fn guests_are_unseen_until_they_are_owned() {
     let (mut old, mut new, search) = (slice(), slice(), around(p(), 2000, 1000));
     old.send(&fleet("car", 500), t(0));
-    let all = old.hits(&search, Listing::Free, t(0));
+    let all = old.hits(&search, Among::Free, t(0));
     new.own(SlotSet::empty(), half(1));
     copy(&mut old, &mut new, false, t(0), |_| {});
     new.settle(t(0));
@@ -60,8 +60,7 @@ fn guests_are_unseen_until_they_are_owned() {
     old.own(half(0), half(1));
     // Had the sweep left the unexpected half, it would now be listed twice.
     new.own(SlotSet::full(), SlotSet::empty());
-    let mut both =
-        [&mut old, &mut new].map(|half| half.hits(&search, Listing::Free, t(0))).concat();
+    let mut both = [&mut old, &mut new].map(|half| half.hits(&search, Among::Free, t(0))).concat();
     both.sort_by(|a, b| a.order(b));
     assert_eq!(both, all);
 

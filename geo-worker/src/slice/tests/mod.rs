@@ -83,16 +83,16 @@ impl Slice {
         verdicts
     }
 
-    fn hits(&mut self, search: &Search, listing: Listing, now: Timestamp) -> Vec<Hit> {
+    fn hits(&mut self, search: &Search, among: Among, now: Timestamp) -> Vec<Hit> {
         // Among others, as searches run in batches.
         let other = Search { centre: q(), limit: 3, ..*search };
-        let searched = self.search(&[other, *search, other], listing, now);
+        let searched = self.search(&[other, *search, other], among, now);
         let mut hits = searched.hits_of(1);
         std::iter::from_fn(|| hits.hit()?.read_id()).collect()
     }
 
     fn free_ids(&mut self, search: &Search, now: Timestamp) -> Vec<String> {
-        self.hits(search, Listing::Free, now).iter().map(|hit| hit.id.to_string()).collect()
+        self.hits(search, Among::Free, now).iter().map(|hit| hit.id.to_string()).collect()
     }
 
     /// Sweeps for ten seconds, with the clock stopped.

@@ -10,7 +10,7 @@ fn found(cars: &[(f64, f64)], search: Search) -> Vec<(usize, u32)> {
     for (number, (lat, lng)) in cars.iter().enumerate() {
         slice.send(&[report(&number.to_string(), point(*lat, *lng))], t(0));
     }
-    let hits = slice.hits(&search, Listing::Free, t(0));
+    let hits = slice.hits(&search, Among::Free, t(0));
     hits.iter()
         .map(|hit| (hit.id.as_str().parse().unwrap(), (hit.distance_mm + 50) / 100))
         .collect()
@@ -72,15 +72,14 @@ fn a_claimed_driver_keeps_their_last_position_until_they_are_free() {
     for (now, kept) in [(t(0), None), (t(60_000), Some((p(), false)))] {
         slice.settle(now);
         assert_eq!(last(&slice, now), kept);
-        assert!(slice.hits(&around(p(), 10, 1), Listing::Claimed, now).is_empty());
+        assert!(slice.hits(&around(p(), 10, 1), Among::Claimed, now).is_empty());
         slice.send(&[report("car", p())], now);
         assert!(slice.free_ids(&around(p(), 10, 1), now).is_empty());
-        assert_eq!(slice.hits(&around(p(), 10, 1), Listing::Claimed, now).len(), 1);
+        assert_eq!(slice.hits(&around(p(), 10, 1), Among::Claimed, now).len(), 1);
     }
     let mut listed = Vec::new();
-    slice
-        .for_each_listed(t(60_000), |id, at, _, listing| listed.push((id.to_owned(), at, listing)));
-    assert_eq!(listed, [("car".to_owned(), p(), Listing::Claimed)]);
+    slice.for_each_listed(t(60_000), |id, at, _, among| listed.push((id.to_owned(), at, among)));
+    assert_eq!(listed, [("car".to_owned(), p(), Among::Claimed)]);
     slice.set_claimed(&id("car"), false);
     assert_eq!(slice.free_ids(&around(p(), 10, 1), t(60_000)), ["car"]);
     slice.settle(t(120_000));

@@ -32,7 +32,7 @@ fn checked(ping: Ping, arrived: Timestamp) -> Report {
 
 /// Where the car is listed.
 fn listed(slice: &mut Slice, now: Timestamp) -> Option<Point> {
-    slice.hits(&around(p(), 100_000, 1), Listing::Free, now).first().map(|hit| hit.point)
+    slice.hits(&around(p(), 100_000, 1), Among::Free, now).first().map(|hit| hit.point)
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_negative_heading_is_unknown() {
     let mut slice = slice();
     let ping = Ping { heading: Some(-1.0), speed_mps: Some(-1.0), ..Ping::at_point(p()) };
     slice.send(&[checked(ping, t(0))], t(0));
-    assert_eq!(slice.hits(&around(p(), 0, 1), Listing::Free, t(0))[0].heading.degrees(), None);
+    assert_eq!(slice.hits(&around(p(), 0, 1), Among::Free, t(0))[0].heading.degrees(), None);
 }
 
 #[test]

@@ -140,12 +140,12 @@ impl World {
         })
     }
 
-    fn scan(&self, search: &Search, listing: Listing) -> Vec<Hit> {
+    fn scan(&self, search: &Search, among: Among) -> Vec<Hit> {
         let wanted = self.fresh().filter(|(id, Plain { vehicle, duty, .. })| {
             *duty == Duty::Available
                 && search.product.is_none_or(|product| product == vehicle.product)
                 && vehicle.tags.contains_all(search.tags)
-                && self.claimed.contains(*id) == (listing == Listing::Claimed)
+                && self.claimed.contains(*id) == (among == Among::Claimed)
         });
         let hits = wanted.map(|(id, plain)| Hit {
             id: id.clone(),
@@ -174,12 +174,12 @@ impl World {
             product: self.rng.random_bool(0.3).then_some(product),
             tags,
         };
-        let listing = if self.rng.random_bool(0.2) { Listing::Claimed } else { Listing::Free };
-        let expected = self.scan(&search, listing);
-        assert_eq!(self.slice.hits(&search, listing, self.now), expected, "seed {seed}");
+        let among = if self.rng.random_bool(0.2) { Among::Claimed } else { Among::Free };
+        let expected = self.scan(&search, among);
+        assert_eq!(self.slice.hits(&search, among, self.now), expected, "seed {seed}");
         // The radius is inclusive, to the millimetre.
         search.radius_mm = expected.last().map_or(0, |hit| hit.distance_mm);
-        assert_eq!(self.slice.hits(&search, listing, self.now), expected, "seed {seed}");
+        assert_eq!(self.slice.hits(&search, among, self.now), expected, "seed {seed}");
         expected.len()
     }
 }
