@@ -37,11 +37,11 @@ impl Drop for Awaited<'_> {
 }
 
 impl Line {
-    pub fn open(connection: Connection, runtime: &tokio::runtime::Handle) -> Arc<Self> {
+    pub fn open(connection: Connection) -> Arc<Self> {
         let (wire, writing) = Wire::new(connection);
         let line = Arc::new(Self { wire, open: Mutex::new(Some(OpenCalls::default())) });
-        runtime.spawn(writing);
-        runtime.spawn(Arc::clone(&line).hear_replies());
+        tokio::spawn(writing);
+        tokio::spawn(Arc::clone(&line).hear_replies());
         line
     }
 

@@ -9,13 +9,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{self, BoxFuture, select_all},
+};
 use parking_lot::Mutex;
 use quinn::{
     Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, TransportConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use tokio::runtime::Handle;
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -33,7 +39,9 @@ const PACKET_BYTES_MAX: u16 = 6400;
 /// Unread bytes that one peer may have us hold.
 const WINDOW_BYTES: u32 = 16 << 20;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Also the longest that one call waits for a connection.
+const TRY_EVERY: Duration = Duration::from_secs(1);
+const TRIES: u32 = 3;
 /// quinn notices a dead peer only by this, so calls have deadlines of their own.
 const IDLE_TIMEOUT_MS: u32 = 3000;
 
@@ -79,11 +87,11 @@ struct Shared {
     server: quinn::ServerConfig,
     runtime: Handle,
     stopped: CancellationToken,
-    peers: Mutex<HashMap<Addr, Arc<Peer>>>,
+    peers: Mutex<HashMap<Addr, Dial>>,
 }
 
-/// The async lock makes callers share one handshake.
-type Peer = tokio::sync::Mutex<Option<Arc<Line>>>;
+/// One attempt to reach a peer, which all its callers share.
+type Dial = future::Shared<BoxFuture<'static, Result<Arc<Line>, LinkError>>>;
 
 impl QuicHost {
     /// Binds `listen` on the current runtime, which will run all of the role's tasks.
@@ -144,42 +152,50 @@ fn transport() -> TransportConfig {
 
 impl Shared {
     async fn line(&self, to: &Addr) -> Result<Arc<Line>, LinkError> {
-        let peer = {
+        let dial = {
             let mut peers = self.peers.lock();
-            if !peers.contains_key(to) {
-                // Workers come back on new ports, so the list would otherwise only grow.
-                peers.retain(|_, peer| {
-                    Arc::strong_count(peer) > 1 || peer.try_lock().is_ok_and(|c| open(&c).is_some())
-                });
+            match peers.get(to).filter(|dial| is_of_use(dial)) {
+                Some(dial) if let Some(done) = dial.peek() => return done.clone(),
+                Some(dial) => dial.clone(),
+                None => {
+                    // Workers come back on new ports, so the list would otherwise only grow.
+                    peers.retain(|_, dial| is_of_use(dial));
+                    peers.entry(to.clone()).or_insert_with(|| self.dial(to.clone())).clone()
+                }
             }
-            Arc::clone(peers.entry(to.clone()).or_default())
         };
-        let mut peer = peer.lock().await;
-        if let Some(line) = open(&peer) {
-            return Ok(Arc::clone(line));
-        }
-        // Boxed, or every call's future would be as large as a handshake.
-        let connection = Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, self.connect(to))).await;
-        let line = Line::open(connection.or(Err(LinkError::Timeout))??, &self.runtime);
-        Ok(Arc::clone(peer.insert(line)))
+        timeout(TRY_EVERY, dial).await.or(Err(LinkError::Timeout))?
     }
 
-    async fn connect(&self, to: &Addr) -> Result<Connection, LinkError> {
-        let local = self.endpoint.local_addr().map_err(LinkError::broken)?;
-        let found = tokio::net::lookup_host(to.as_str()).await.map_err(LinkError::broken)?;
-        let addr = found.min_by_key(|addr| addr.is_ipv4() != local.is_ipv4());
-        let addr = addr.ok_or_else(|| LinkError::broken(format!("{to} has no address")))?;
-        let connecting = {
-            // The connection's driver is spawned on whichever runtime is current.
-            let _ours = self.runtime.enter();
-            self.endpoint.connect(addr, NODE_NAME).map_err(LinkError::broken)?
-        };
-        connecting.await.map_err(LinkError::broken)
+    /// It outlasts its callers. If each that gave up began anew, a peer that is slow would get
+    /// ever more handshakes, and finish none.
+    fn dial(&self, to: Addr) -> Dial {
+        let endpoint = self.endpoint.clone();
+        let dialling = self.runtime.spawn(async move {
+            // One try's packets come ever more seldom, so a peer that starts late needs another.
+            let tries = (0..TRIES).map(|earlier| {
+                sleep(TRY_EVERY * earlier).then(|()| connect(&endpoint, &to)).boxed()
+            });
+            let first = timeout(TRY_EVERY * TRIES, select_all(tries)).await;
+            Ok(Line::open(first.or(Err(LinkError::Timeout))?.0?))
+        });
+        let dial = dialling.map(|done| done.map_err(LinkError::broken)?).boxed().shared();
+        self.runtime.spawn(dial.clone());
+        dial
     }
 }
 
-fn open(line: &Option<Arc<Line>>) -> Option<&Arc<Line>> {
-    line.as_ref().filter(|line| line.is_open())
+async fn connect(endpoint: &Endpoint, to: &Addr) -> Result<Connection, LinkError> {
+    let local = endpoint.local_addr().map_err(LinkError::broken)?;
+    let found = tokio::net::lookup_host(to.as_str()).await.map_err(LinkError::broken)?;
+    let addr = found.min_by_key(|addr| addr.is_ipv4() != local.is_ipv4());
+    let addr = addr.ok_or_else(|| LinkError::broken(format!("{to} has no address")))?;
+    endpoint.connect(addr, NODE_NAME).map_err(LinkError::broken)?.await.map_err(LinkError::broken)
+}
+
+/// It is under way, or gave a line that is still open.
+fn is_of_use(dial: &Dial) -> bool {
+    dial.peek().is_none_or(|done| done.as_ref().is_ok_and(|line| line.is_open()))
 }
 
 impl Host for Shared {
@@ -304,6 +320,25 @@ mod tests {
         };
         let mut calls: futures_util::stream::FuturesUnordered<_> = (0..5000).map(echo).collect();
         while futures_util::StreamExt::next(&mut calls).await.is_some() {}
+    }
+
+    #[tokio::test]
+    async fn callers_who_give_up_share_one_handshake() {
+        let (caller, _) = host(&NodeKeys::generate().unwrap().0, ANY_PORT);
+        let silent = UdpSocket::bind(ANY_PORT).unwrap();
+        let (addr, began) = (silent.local_addr().unwrap().into(), std::time::Instant::now());
+        for _ in 0..40 {
+            let reply = caller.node().call(&addr, &Double(1), Duration::from_millis(3)).await;
+            assert_eq!(reply, Err(LinkError::Timeout));
+        }
+        silent.set_nonblocking(true).unwrap();
+        let (mut packet, mut handshakes) = ([0; 2048], std::collections::BTreeSet::new());
+        while silent.recv(&mut packet).is_ok() {
+            // The id that a first packet gives its connection.
+            handshakes.insert(packet[6..14].to_vec());
+        }
+        let tries = 1 + began.elapsed().as_secs() as usize;
+        assert!((1..=tries).contains(&handshakes.len()), "{}", handshakes.len());
     }
 
     #[tokio::test]
