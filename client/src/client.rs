@@ -128,18 +128,7 @@ fn parse_url(text: &str) -> Result<Url, Error> {
 impl Cluster {
     /// Trusts the system's roots and the caller's own.
     pub fn tls(&self) -> Result<Arc<ClientConfig>, Error> {
-        let make = || -> Result<_, tls::TlsError> {
-            let extra = self.ca.as_deref().map(tls::chain).transpose()?;
-            if extra.as_ref().is_some_and(Vec::is_empty) {
-                return Err(rustls::pki_types::pem::Error::NoItemsFound.into());
-            }
-            let builder = tls::client_builder()?;
-            let verifier = Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(
-                extra.unwrap_or_default(),
-                Arc::clone(builder.crypto_provider()),
-            )?);
-            Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
-        };
+        let make = || tls::outward(true, self.ca.as_deref());
         self.tls.get_or_init(|| make().map(Arc::new).map_err(bad_tls)).clone()
     }
 
@@ -147,7 +136,7 @@ impl Cluster {
         let tls = if self.gateways.iter().any(|gateway| gateway.is_secure()) {
             ClientConfig::clone(&*self.tls()?)
         } else {
-            trusting(RootCertStore::empty())?
+            tls::outward(false, None).map_err(bad_tls)?
         };
         let mut http = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)

@@ -151,8 +151,7 @@ async fn settle(
     let cluster = router.cluster();
     cluster.first_edition().await;
     let edition = router.apply_settings(settings).await?;
-    let spreads = edition.settings.markets.iter().filter_map(|m| Some((m.name.clone(), m.spread?)));
-    let spreads = spreads.collect();
+    let spreads = edition.settings.spreads();
     let formed = |ring: &Ring| {
         let living = || ring.members.iter().filter(|(_, member)| member.alive);
         let ours = living().all(|(_, member)| member.since >= started);

@@ -21,12 +21,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use hexhail_protocol::Span;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::{report::Report, work::Work};
+use crate::faults::unless_interrupted;
 use crate::load::{self, Load, Via};
 
 const DURATION: Duration = Duration::from_secs(5);
@@ -173,15 +173,7 @@ pub async fn run(args: Args, exe: PathBuf, settings: Vec<String>, json: bool) ->
     let plan = Plan { exe, settings, work, phones, duration, seed, rows, systems };
     let mut report = Report { machine: machine(), drivers, seed, ..Report::default() };
 
-    let stop = |kind| signal(kind).map(|mut signal| Box::pin(async move { signal.recv().await }));
-    let stops = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(stop);
-    let stopped =
-        futures_util::future::select_all(stops.into_iter().collect::<Result<Vec<_>, _>>()?);
-    let outcome = tokio::select! {
-        biased;
-        _ = stopped => Err(anyhow!("interrupted")),
-        outcome = Box::pin(plan.measure(&mut report)) => outcome,
-    };
+    let outcome = unless_interrupted(Box::pin(plan.measure(&mut report))).await;
     if report.lines.is_empty() {
         report.skipped.iter().for_each(|why| eprintln!("Skipped: {why}"));
         return outcome;

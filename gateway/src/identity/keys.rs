@@ -1,6 +1,6 @@
 //! A provider's public keys: fetching them, and verifying with them.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use dashmap::DashMap;
 use hexhail_protocol::{Problem, Timestamp, link::tls};
@@ -33,19 +33,9 @@ pub struct Source {
 impl Source {
     pub fn new(url: Url, ca: Option<&str>) -> Result<Self, String> {
         let build = || -> Result<_, Cause> {
-            let builder = tls::client_builder()?;
-            let builder = if url.scheme() == "https" {
-                let roots = ca.map(tls::chain).transpose()?.unwrap_or_default();
-                let crypto = Arc::clone(builder.crypto_provider());
-                let verifier =
-                    rustls_platform_verifier::Verifier::new_with_extra_roots(roots, crypto)?;
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
-            } else {
-                builder.with_root_certificates(rustls::RootCertStore::empty())
-            };
             // A redirect could lead from https to http.
             let http = reqwest::Client::builder()
-                .tls_backend_preconfigured(builder.with_no_client_auth())
+                .tls_backend_preconfigured(tls::outward(url.scheme() == "https", ca)?)
                 .redirect(reqwest::redirect::Policy::none())
                 .timeout(FETCH_TIMEOUT);
             Ok(if is_loopback(&url) { http.no_proxy() } else { http }.build()?)

@@ -15,7 +15,6 @@ use hexhail_protocol::{
     link::tls,
     settings::{Settings, marketplace::Routing},
 };
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use super::aside;
@@ -155,12 +154,7 @@ impl Travel {
 }
 
 fn http_client(secure: bool) -> Result<reqwest::Client, Box<dyn std::error::Error + Send + Sync>> {
-    let trusting = match (tls::client_builder()?, secure) {
-        (builder, true) => builder.with_platform_verifier()?,
-        (builder, false) => builder.with_root_certificates(tls::roots("")?),
-    };
-    let client =
-        reqwest::Client::builder().tls_backend_preconfigured(trusting.with_no_client_auth());
+    let client = reqwest::Client::builder().tls_backend_preconfigured(tls::outward(secure, None)?);
     // Riders' coordinates go to the server that the settings name, and nowhere else.
     Ok(client.no_proxy().redirect(reqwest::redirect::Policy::none()).build()?)
 }

@@ -12,6 +12,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
+use rustls_platform_verifier::Verifier;
 
 /// The name in every node's certificate: the CA is what is trusted, not an address.
 pub const NODE_NAME: &str = "node.hexhail.internal";
@@ -106,6 +107,24 @@ pub fn server_builder() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, Tl
 
 pub fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, TlsError> {
     Ok(ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?)
+}
+
+/// For calls to a server outside the cluster: the machine's roots, and those in `extra`. Calls
+/// that are not `secure` trust nobody, so that they work on a machine with no roots.
+pub fn outward(secure: bool, extra: Option<&str>) -> Result<ClientConfig, TlsError> {
+    let builder = client_builder()?;
+    if !secure {
+        return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
+    }
+    let extra = extra.map(chain).transpose()?;
+    if extra.as_ref().is_some_and(Vec::is_empty) {
+        return Err(rustls::pki_types::pem::Error::NoItemsFound.into());
+    }
+    let verifier = Verifier::new_with_extra_roots(extra.unwrap_or_default(), provider())?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 /// P-256, whose handshakes cost a fraction of those of rcgen's default curve.

@@ -8,7 +8,12 @@ mod edition;
 pub mod holds;
 pub mod marketplace;
 
-use std::{collections::BTreeSet, fmt::Display, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -232,6 +237,12 @@ impl Location {
 impl Settings {
     pub fn market(&self, name: &str) -> Option<&Market> {
         self.markets.iter().find(|market| market.name.as_str() == name)
+    }
+
+    /// Of the markets that have one.
+    pub fn spreads(&self) -> BTreeMap<Name, u16> {
+        let markets = self.markets.iter();
+        markets.filter_map(|market| Some((market.name.clone(), market.spread?))).collect()
     }
 
     pub fn product(&self, name: &str) -> Option<&Product> {

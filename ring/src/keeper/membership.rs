@@ -45,14 +45,11 @@ struct Rules {
 
 impl Rules {
     fn of(settings: &Settings) -> Self {
-        let markets = settings.markets.iter();
         Self {
             dead_after: settings.ring.dead_after,
             refill: settings.location.refill(),
-            markets: markets.clone().map(|market| market.name.clone()).collect(),
-            spreads: markets
-                .filter_map(|market| Some((market.name.clone(), market.spread?)))
-                .collect(),
+            markets: settings.markets.iter().map(|market| market.name.clone()).collect(),
+            spreads: settings.spreads(),
         }
     }
 }

@@ -15,7 +15,6 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use hexhail_protocol::{Name, Span, link::tls, ring::Addr};
 use hexhail_ring::Cluster;
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -89,12 +88,8 @@ impl Contacts {
 
 /// A client for `url` alone: it follows no redirect, which would carry a secret elsewhere.
 fn http_client(url: &reqwest::Url, timeout: Span) -> Result<reqwest::Client, Box<dyn Error>> {
-    let trusting = match url.scheme() {
-        "https" => tls::client_builder()?.with_platform_verifier()?,
-        _ => tls::client_builder()?.with_root_certificates(tls::roots("")?),
-    };
     let mut client = reqwest::Client::builder()
-        .tls_backend_preconfigured(trusting.with_no_client_auth())
+        .tls_backend_preconfigured(tls::outward(url.scheme() == "https", None)?)
         .redirect(reqwest::redirect::Policy::none())
         .timeout(timeout.duration());
     if url.scheme() != "https" {
