@@ -108,3 +108,23 @@ async fn a_booking_that_is_never_accepted_takes_nothing_and_webhooks_hear_it_in_
     assert_eq!(types(), format!("{story} payment_released"));
     city.audit().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_capture_that_a_write_off_finds_is_refunded_if_its_booking_was_cancelled() {
+    let stripe = Stripe::start().await;
+    let city = City::start(BackEnd::Sled, &stripe.settings(&["payments.tries=2"])).await;
+    let (provider, rider) = (city.ops.as_role("driver", "pat").await, city.rider("ann").await);
+    let listing = provider.list(P, hours(8, 18)).await;
+    let booking = rider.ask_for(&listing, hours(9, 10), Some("pm_good")).await;
+    let id = text(&booking["id"]);
+    stripe.books.lock().down_after_capture = true;
+    for (user, action) in [(&provider, "accept"), (&rider, "cancel")] {
+        user.answer(&booking, action).await.expect(200);
+        rider.until_booking(&booking, "payment_status", "failed").await;
+    }
+    stripe.books.lock().down_after_capture = false;
+    city.ops.post(&format!("/v1/admin/payments/{id}/write-off"), json!({})).await.expect(200);
+    rider.until_booking(&booking, "status", "refunded").await;
+    assert_eq!((stripe.taken(id).0, stripe.refunded(id)), (vec![6000], 6000));
+    city.audit().await;
+}

@@ -77,7 +77,16 @@ pub fn owe(books: &mut Books, payment: &Payment, owed: u64) -> Arc<Payment> {
     if payment.status == PaymentStatus::Failed {
         payment.status = PaymentStatus::Pending;
     }
+    revive_for_refund(&mut payment);
     schedule(books, payment, books.now)
+}
+
+/// A write-off does not give up a refund that only comes to light after it.
+fn revive_for_refund(payment: &mut Payment) {
+    let overpaid = payment.owed.is_some_and(|owed| owed < payment.paid());
+    if overpaid && payment.status == PaymentStatus::WrittenOff {
+        payment.status = PaymentStatus::Pending;
+    }
 }
 
 /// Keeps a trip's payment in step with a change to it that is about to be written. Gives the
@@ -285,6 +294,7 @@ impl Command for RecordOutcome {
             Outcome::Captured(amount) => {
                 let charge = |intent: Intent| Charge { intent: intent.id, amount, refunded: 0 };
                 new.charges.extend(new.intent.take().map(charge));
+                revive_for_refund(&mut new);
             }
             Outcome::Released => new.intent = None,
             Outcome::Refunded { intent, total } => {
