@@ -30,6 +30,8 @@ pub(super) enum News {
     },
     /// The store will not give the trip to this driver, who has a booking that it would run into.
     Excluded(TripId, DriverId),
+    /// A booking of this driver's is out of the way.
+    Unbooked(DriverId),
     Settings,
 }
 
@@ -64,6 +66,8 @@ struct Entry {
     stage: Stage,
     /// Drivers whom the store has ruled out.
     excluded: Vec<DriverId>,
+    /// Those unbooked during the present errand, whose refusal may be older than that.
+    unbooked: Vec<DriverId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,14 +136,32 @@ impl Board {
                     self.trips.get_mut(&trip).filter(|e| e.stage == Stage::OnErrand)
                 {
                     entry.stage = Stage::Settled;
+                    entry.unbooked.clear();
                     self.queue(&trip);
                 }
             }
             News::Excluded(trip, driver) => {
-                self.trips.entry(trip).and_modify(|entry| entry.excluded.push(driver));
+                let entry = self.trips.get_mut(&trip);
+                if let Some(entry) = entry.filter(|entry| !entry.unbooked.contains(&driver)) {
+                    entry.excluded.push(driver);
+                }
             }
+            News::Unbooked(driver) => self.readmit(&driver),
             News::Settings => {}
         }
+    }
+
+    fn readmit(&mut self, driver: &DriverId) {
+        let mut waiting = Vec::new();
+        for (id, entry) in &mut self.trips {
+            let was_excluded = entry.excluded.extract_if(.., |it| *it == *driver).count() > 0;
+            match entry.stage {
+                Stage::OnErrand => entry.unbooked.push(driver.clone()),
+                Stage::Waiting if was_excluded => waiting.push(id.clone()),
+                _ => {}
+            }
+        }
+        waiting.iter().for_each(|id| self.queue(id));
     }
 
     /// Takes a trip from one of the store's answers, which may be ahead of the log or behind it.
@@ -171,8 +193,9 @@ impl Board {
             let vehicle = self.wants(&trip).unwrap_or_default();
             self.matcher.busy(driver.clone(), outlook(&trip, vehicle, now));
         }
-        let excluded = self.trips.get(&id).map(|old| old.excluded.clone()).unwrap_or_default();
-        self.trips.insert(id.clone(), Entry { trip, stage, excluded });
+        let (excluded, unbooked) =
+            self.trips.remove(&id).map(|old| (old.excluded, old.unbooked)).unwrap_or_default();
+        self.trips.insert(id.clone(), Entry { trip, stage, excluded, unbooked });
         if stage == Stage::Settled {
             self.queue(&id);
         }

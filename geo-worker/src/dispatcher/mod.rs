@@ -29,7 +29,7 @@ use hexhail_protocol::{
     Code, Name, Problem,
     ring::{Epoch, Generation},
     settings::Edition,
-    trip::{Change, Trip, TripId},
+    trip::{Change, Event, EventKind, Trip, TripId},
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -179,6 +179,12 @@ impl Desks {
     pub fn take_changes(&self, changes: Vec<Change>) {
         let State { trips, seats, .. } = &mut *self.state.lock();
         for Change { event, trip, .. } in changes {
+            if let Some(Event { kind, market, driver_id: Some(driver), .. }) = event.as_deref()
+                && matches!(kind, EventKind::BookingCancelled | EventKind::BookingEnded)
+                && let Some(desk) = seats.get(market).and_then(|seat| seat.desk.as_ref())
+            {
+                desk.tell(News::Unbooked(driver.clone()));
+            }
             let Some(trip) = trip else { continue };
             let market = trip.id.market();
             let active = trips.entry(market.clone()).or_default();

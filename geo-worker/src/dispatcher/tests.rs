@@ -145,6 +145,26 @@ fn the_log_and_the_stores_answer_may_come_in_either_order() {
 }
 
 #[test]
+fn a_booking_bars_its_driver_only_until_it_is_cancelled_whichever_is_heard_first() {
+    for cancel_first in [true, false] {
+        let (mut board, trip) = (board(), request(1, "standard", &[]));
+        let cancel = || News::Unbooked("a".parse().unwrap());
+        log(&mut board, &trip);
+        assert_eq!(round(&mut board, 0, &["a"]), "a");
+        if cancel_first {
+            board.hear(cancel(), at(0));
+        }
+        board.hear(News::Excluded(trip.id.clone(), "a".parse().unwrap()), at(0));
+        done(&mut board, &trip, "a", None);
+        if !cancel_first {
+            assert_eq!(round(&mut board, 1, &["a"]), "");
+            board.hear(cancel(), at(1));
+        }
+        assert_eq!(round(&mut board, 2, &["a"]), "a");
+    }
+}
+
+#[test]
 fn a_mark_does_not_put_off_giving_up() {
     let (mut board, trip) = (board(), request(1, "standard", &[]));
     log(&mut board, &trip);
