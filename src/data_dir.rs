@@ -27,7 +27,7 @@ type Files = Vec<(&'static str, String)>;
 pub struct Needs {
     /// It calls or answers other nodes.
     pub links: bool,
-    /// It issues or checks tokens.
+    /// It issues or checks tokens. With links too, it is a gateway.
     pub tokens: bool,
 }
 
@@ -67,7 +67,7 @@ impl DataDir {
     pub fn equip(&self, to: &Self, needs: Needs) -> Result<Vec<&'static str>> {
         let mut files = Vec::new();
         if needs.links {
-            let issued = NodeKeys::issue(self.read(CA)?, &self.read(CA_KEY)?);
+            let issued = NodeKeys::issue(self.read(CA)?, &self.read(CA_KEY)?, needs.tokens);
             let NodeKeys { ca, cert, key } = issued.context(CA_KEY)?;
             files.extend([(CA, ca), (NODE_CERT, cert), (NODE_KEY, key)]);
         }
@@ -113,6 +113,14 @@ impl DataDir {
 
     pub fn node_keys(&self) -> Result<NodeKeys> {
         Ok(NodeKeys { ca: self.read(CA)?, cert: self.read(NODE_CERT)?, key: self.read(NODE_KEY)? })
+    }
+
+    /// What a gateway shows phones. Any role may share the `node.pem` beside a CA's key, so there it
+    /// is a new certificate, which only this process has.
+    pub fn gateway_keys(&self) -> Result<NodeKeys> {
+        let keys = self.node_keys()?;
+        let issue = |ca_key: String| NodeKeys::issue(keys.ca.clone(), &ca_key, true).ok();
+        Ok(self.read(CA_KEY).ok().and_then(issue).unwrap_or(keys))
     }
 
     pub fn token_key(&self) -> Result<Vec<u8>> {

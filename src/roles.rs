@@ -117,7 +117,7 @@ impl Uplink {
             identity: context.config.identity.clone(),
             ping_log: context.config.ping_log.clone(),
             token_key: context.dir.token_key()?,
-            node_keys: context.dir.node_keys()?,
+            node_keys: context.dir.gateway_keys()?,
             web: context.config.web.clone(),
         };
         Ok(Gateway::start(config, self.router.clone()).await?)

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use hexhail_protocol::{
     link::{
         quic::bind_udp,
-        tls::{self, NODE_NAME, NodeKeys, TlsError},
+        tls::{self, GATEWAY_NAME, NODE_NAME, NodeKeys, TlsError},
     },
     public::{ALPN, QuicEndpoint},
     ring::Addr,
@@ -82,6 +82,11 @@ impl Gateway {
         let provider = Provider::new(&config.identity).map_err(StartError::Identity)?;
         let http_tls = config.tls.as_ref().map(|_| config.identity(b"http/1.1")).transpose()?;
         let quic_tls = config.identity(ALPN)?;
+        if config.tls.is_none() && !config.node_keys.is_for_gateway() {
+            tracing::warn!(
+                "phones cannot tell this node.pem from a worker's: use `hexhail keys gateway`"
+            );
+        }
 
         let no_http = |cause| StartError::Listen { what: "HTTP", addr: config.http, cause };
         let no_quic = |cause| StartError::Listen { what: "QUIC", addr: config.quic, cause };
@@ -175,10 +180,11 @@ impl GatewayConfig {
         let (host, port) = advertised.unzip();
         // A client that reached HTTP has a working name for that address, and none for another.
         let elsewhere = !bound.ip().is_unspecified() && bound.ip() != self.http.ip();
+        let name = if self.node_keys.is_for_gateway() { GATEWAY_NAME } else { NODE_NAME };
         QuicEndpoint {
             host: host.or_else(|| elsewhere.then(|| bound.ip().to_string())),
             port: port.unwrap_or(bound.port()),
-            server_name: self.tls.is_none().then(|| NODE_NAME.to_owned()),
+            server_name: self.tls.is_none().then(|| name.to_owned()),
             ca: self.tls.is_none().then(|| self.node_keys.ca.clone()),
         }
     }

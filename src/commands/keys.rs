@@ -21,7 +21,7 @@ enum Role {
     TripStore,
     /// A certificate for the links
     Worker,
-    /// A certificate for the links, and the token key
+    /// A certificate for the links and for phones, and the token key
     Gateway,
     /// The token key, for an operator's commands
     Ops,

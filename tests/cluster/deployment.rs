@@ -8,6 +8,7 @@ use std::{
 };
 
 use hexhail_bench::cluster::free_addr;
+use hexhail_protocol::link::tls::{GATEWAY_NAME, NodeKeys};
 use serde_json::json;
 
 use crate::support::*;
@@ -44,6 +45,11 @@ fn each_role_gets_only_its_keys_and_no_folder_is_given_a_mix() {
     }
     let key = |role: &str| fs::read(dir.join(role).join("node.key")).unwrap();
     assert_ne!(key("worker"), key("gateway"));
+    for folder in ["hexhail-data", "trip-store", "worker", "gateway"] {
+        let read = |name| fs::read_to_string(dir.join(folder).join(name)).unwrap();
+        let keys = NodeKeys { ca: read("ca.pem"), cert: read("node.pem"), key: read("node.key") };
+        assert_eq!(keys.is_for_gateway(), folder == "gateway", "{folder}");
+    }
 
     succeed(dir, &["init", "--dir", "other"]);
     fs::copy(dir.join("hexhail-data/ca.key"), dir.join("other/ca.key")).unwrap();
@@ -85,6 +91,9 @@ async fn nodes_with_keys_of_their_own_join_nodes_that_share_the_first_folder() {
     };
     cluster.until("the second gateway", probe).await.unwrap();
     assert_eq!(driver.ping(P, json!({})).await, "applied");
+    for user in [driver, User::ops(&cluster)] {
+        assert_eq!(user.get("/v1/quic").await.expect(200)["server_name"], GATEWAY_NAME);
+    }
 }
 
 #[test]

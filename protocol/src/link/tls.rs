@@ -8,14 +8,17 @@ use rcgen::{
 };
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    client::verify_server_name,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use rustls_platform_verifier::Verifier;
 
 /// The name in every node's certificate: the CA is what is trusted, not an address.
 pub const NODE_NAME: &str = "node.hexhail.internal";
+/// The name that phones are told, which only a gateway's certificate has as well.
+pub const GATEWAY_NAME: &str = "gateway.hexhail.internal";
 
 const ALPN: &[u8] = b"hexhail-link/2";
 
@@ -46,12 +49,13 @@ impl NodeKeys {
     pub fn generate() -> Result<(Self, String), TlsError> {
         let ca = CertifiedIssuer::self_signed(ca_params(), new_key()?)?;
         let ca_key = ca.key().serialize_pem();
-        Ok((Self::issue(ca.pem(), &ca_key)?, ca_key))
+        Ok((Self::issue(ca.pem(), &ca_key, false)?, ca_key))
     }
 
     /// A new key and certificate for a further node, from a CA that [`Self::generate`] made.
-    pub fn issue(ca: String, ca_key: &str) -> Result<Self, TlsError> {
-        let mut node = CertificateParams::new([NODE_NAME.to_owned()])?;
+    pub fn issue(ca: String, ca_key: &str, for_gateway: bool) -> Result<Self, TlsError> {
+        let names = [NODE_NAME].into_iter().chain(for_gateway.then_some(GATEWAY_NAME));
+        let mut node = CertificateParams::new(names.map(String::from).collect::<Vec<_>>())?;
         node.distinguished_name.push(DnType::CommonName, NODE_NAME);
         node.use_authority_key_identifier_extension = true;
         node.extended_key_usages =
@@ -61,6 +65,16 @@ impl NodeKeys {
         let verdict = nodes_only(&ca)?.verify_client_cert(cert.der(), &[], UnixTime::now());
         verdict.or(Err(TlsError::OtherCa))?;
         Ok(Self { ca, cert: cert.pem(), key: key.serialize_pem() })
+    }
+
+    /// Whether the certificate has [`GATEWAY_NAME`].
+    pub fn is_for_gateway(&self) -> bool {
+        let has_name = || {
+            let cert = CertificateDer::from_pem_slice(self.cert.as_bytes()).ok()?;
+            let cert = ParsedCertificate::try_from(&cert).ok()?;
+            verify_server_name(&cert, &GATEWAY_NAME.try_into().ok()?).ok()
+        };
+        has_name().is_some()
     }
 
     pub(super) fn server(&self) -> Result<ServerConfig, TlsError> {
