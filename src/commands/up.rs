@@ -184,25 +184,26 @@ fn url_of(context: &Context, gateway: &Gateway) -> Result<String> {
     Ok(format!("{scheme}://{addr}"))
 }
 
-/// The token is in the fragment, which a browser sends to no server. It is left out where the
-/// output is likely to be a log that outlives the moment: a service's, or a public server's.
-fn console_link(context: &Context, args: &Args, url: &str) -> Result<String> {
-    let is_public = !args.public.http.ip().is_loopback() || context.config.gateway.behind_proxy;
-    let is_logged = is_public || std::env::var_os("JOURNAL_STREAM").is_some();
-    if is_logged && !args.demo && !std::io::stdout().is_terminal() {
-        return Ok(format!("{url}/console"));
-    }
-    let token = context.issue(&TokenRequest::new(Role::Ops, "console".parse()?))?;
-    Ok(format!("{url}/console#token={token}"))
-}
-
 fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -> Result<()> {
-    let (quic, dir) = (gateway.quic_addr(), context.dir.0.display());
-    let console = console_link(context, args, url)?;
+    let (quic, dir) = (gateway.quic_addr(), context.dir.0.display().to_string());
+    // Any other output is likely to be a log, which outlives the moment and has other readers.
+    let shows_tokens = args.demo || std::io::stdout().is_terminal();
+    let issue = |role, sub: &str| context.issue(&TokenRequest::new(role, sub.parse()?));
+    let mut console = format!("{url}/console");
+    if shows_tokens {
+        // A browser sends the fragment to no server.
+        console += &format!("#token={}", issue(Role::Ops, "console")?);
+    }
     if context.flags.json {
         return output::line(serde_json::json!({ "http": url, "quic": quic, "console": console }));
     }
-    let token = context.issue(&TokenRequest::new(Role::Rider, "you".parse()?))?;
+    let header = if shows_tokens {
+        format!("'Authorization: Bearer {}'", issue(Role::Rider, "you")?)
+    } else {
+        let command = format!("hexhail token --dir '{}' --sub you", dir.replace('\'', r"'\''"));
+        console += &format!("\n\nSign in with a token from:\n\n  {command} --role ops");
+        format!("\"Authorization: Bearer $({command} --role rider)\"")
+    };
     let centre = demo::centre(&context.config.settings)?;
     let (lat, lng, workers, standby) = (centre.lat(), centre.lng(), args.workers, args.standby);
     let demo =
@@ -217,6 +218,6 @@ fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -
          Open the console:\n\n  \
          {console}\n\n\
          List the nearest cars{demo}:\n\n  \
-         curl -H 'Authorization: Bearer {token}' '{url}/v1/nearby?lat={lat}&lng={lng}'\n"
+         curl -H {header} '{url}/v1/nearby?lat={lat}&lng={lng}'\n"
     ))
 }

@@ -1,5 +1,6 @@
 // A running `hexhail up`, and a headless Chromium to point at it.
 
+import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
@@ -37,8 +38,11 @@ export async function up(t, flags, config) {
   const failed = ended.then(() => Promise.reject(new Error(`hexhail up ended: ${log}`)));
   const [line] = await Promise.race([once(createInterface(child.stdout), "line"), failed]);
   /** @type {{http: string, console: string}} */
-  const { http, console: link } = JSON.parse(line);
-  const ops = link.split("#token=")[1];
+  const { http, console: printed } = JSON.parse(line);
+  assert.equal(printed.includes("#token="), flags.includes("--demo"));
+  const mint = ["token", "--dir", dir, "--role", "ops", "--sub", "console"];
+  const ops = printed.split("#token=")[1] ?? execFileSync(BINARY, mint).toString().trim();
+  const link = `${http}/console#token=${ops}`;
 
   /**
    * @param {string} route As `GET /v1/trips`.

@@ -73,14 +73,17 @@ async fn the_demo_prints_a_request_that_lists_moving_cars() {
 }
 
 #[test]
-fn a_service_does_not_print_an_ops_token_into_its_log() {
-    let dir = tempfile::tempdir().unwrap();
-    let args = ["up", "--json", "--workers", "1", "--http", "127.0.0.1:0", "--quic", "127.0.0.1:0"];
-    let mut command = hexhail(dir.path(), &args);
-    command.env("JOURNAL_STREAM", "8:1").stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut up = Killed(command.spawn().unwrap());
-    let line = BufReader::new(up.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    assert!(line.contains(r#"/console""#) && !line.contains("token"), "{line}");
+fn up_prints_no_token_into_a_file_or_a_pipe() {
+    for (flags, last) in [(&["--json"][..], "/console"), (&[], "$(hexhail token")] {
+        let dir = tempfile::tempdir().unwrap();
+        let args = ["up", "--workers", "1", "--http", "127.0.0.1:0", "--quic", "127.0.0.1:0"];
+        let mut command = hexhail(dir.path(), &args);
+        command.args(flags).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut up = Killed(command.spawn().unwrap());
+        let lines = BufReader::new(up.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let mut lines = lines.inspect(|line| assert!(!line.contains("eyJ"), "{line}"));
+        assert!(lines.any(|line| line.contains(last)));
+    }
 }
 
 #[test]
