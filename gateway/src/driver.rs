@@ -36,7 +36,14 @@ pub fn status(
         && last_fix.as_ref().is_some_and(|fix| fix.fresh);
     let summary = match &reservation {
         Some(kept) => format!("Not showing: kept for a rider until {}.", kept.until),
-        None => summary(&market, duty, last_fix.as_ref(), last_refusal, claim.as_ref()),
+        None => summary(
+            &market,
+            edition.settings.location.stale_after,
+            duty,
+            last_fix.as_ref(),
+            last_refusal,
+            claim.as_ref(),
+        ),
     };
     DriverStatus {
         summary,
@@ -63,6 +70,7 @@ pub fn with_block(status: DriverStatus, blocked_at: Option<Timestamp>) -> Driver
 
 fn summary(
     market: &Name,
+    stale_after: Span,
     duty: Option<Duty>,
     fix: Option<&FixStatus>,
     refusal: Option<RefusalStatus>,
@@ -75,7 +83,10 @@ fn summary(
             ClaimStage::Offered => format!("Not showing: has an open offer of {trip_id}"),
             ClaimStage::OnTrip => format!("Not showing: on {trip_id}"),
         },
-        (None, _) => format!("Not showing: no recent ping has arrived in market {market}"),
+        (None, _) => format!(
+            "Not showing: no recent ping has arrived in market {market}, so the id is wrong, or \
+             the phone has been silent for over {stale_after} (location.stale_after) and is forgotten"
+        ),
         (Some(Duty::Offline), _) => "Not showing: the driver is offline".into(),
         (_, None) => "Not showing: no recent fix has been accepted".into(),
         (_, Some(fix)) if fix.fresh => format!("Showing, at a fix {} old", rounded(fix.age_ms)),
@@ -156,8 +167,10 @@ mod tests {
     fn the_summary_says_why_a_car_is_not_showing() {
         let stale = "Not showing: the last fix is stale, 45s old; a ping was refused 1s ago \
                      because the phone had no position (no_fix).";
+        let silent = "Not showing: no recent ping has arrived in market rome, so the id is wrong, or \
+                      the phone has been silent for over 30s (location.stale_after) and is forgotten.";
         for (sighting, listed, summary) in [
-            (None, false, "Not showing: no recent ping has arrived in market rome."),
+            (None, false, silent),
             (sighting(Duty::Available, 2, 9), true, "Showing, at a fix 2s old."),
             (sighting(Duty::Offline, 2, 9), false, "Not showing: the driver is offline."),
             (sighting(Duty::Available, 45, 1), false, stale),

@@ -120,6 +120,15 @@ async fn every_route_answers_only_those_whom_the_table_names() {
     let known: BTreeSet<_> = ROUTES.iter().map(|route| route.call.to_owned()).collect();
     let odd: Vec<_> = served.symmetric_difference(&known).collect();
     assert!(odd.is_empty(), "tests/access/routes.rs and the gateway disagree on {odd:?}");
+    for Route { call, access, .. } in ROUTES {
+        let (method, path) = call.split_once(' ').unwrap();
+        let roles = match access {
+            Access::Open => json!(null),
+            Access::Roles(roles) | Access::Own(roles) => json!(roles),
+        };
+        let told = &document["paths"][path][method.to_lowercase()]["x-roles"];
+        assert_eq!(*told, roles, "gateway/src/http/roles.rs is wrong about {call}");
+    }
 
     // The same id in another role is somebody else.
     let fleet = ops.as_role("fleet", "ann").await;

@@ -69,7 +69,7 @@ test("the demo's console shows cars, books a ride, drains a worker and kills one
   assert.match(await page.locator(".timeline").innerText(), steps);
 
   const row = (/** @type {string} */ name) => page.locator(`#ring tr[data-key=${name}]`);
-  const rates = /^w2\s+3\d%\s+[1-9][\d,]*\s+[\d.,]+\s+[\d.,]+ ms/;
+  const rates = /^w2\s+3\d%\s+[1-9][\d,]*\s+[\d.,]+\s+[\d.,]+ [µm]s/;
   await until("w2's share, rates and latency", async () => rates.test(await row("w2").innerText()));
   const drivers = async () => {
     /** @type {{workers: {drivers: number}[]}} */
@@ -196,6 +196,7 @@ test("the manual opens every call, and can try one", async (t) => {
   await page.getByLabel("Filter").fill("/v1/nearby");
   await page.getByText("/v1/nearby").click();
   await see(page, "0 to 100000");
+  await see(page, "with the role rider or fleet or ops");
   await page.getByLabel("lat", { exact: true }).fill("1");
   await page.getByLabel("lng", { exact: true }).fill("2");
   await press(page, "Send");

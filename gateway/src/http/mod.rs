@@ -20,6 +20,7 @@ mod payments;
 mod positions;
 mod profile;
 mod refusal;
+mod roles;
 mod service;
 mod trace;
 mod track;
@@ -78,7 +79,7 @@ fn routes(audited: impl FnOnce(Routes) -> Routes) -> (axum::Router<Arc<Shared>>,
     (routes, with_common_parts(json!(document)))
 }
 
-/// Adds what holds for every call: a bearer token unless it says otherwise, and the error's form.
+/// Adds what holds for every call: a token and its roles unless it is open, and the error's form.
 fn with_common_parts(mut document: Value) -> Value {
     document["security"] = json!([{"token": []}]);
     document["components"]["securitySchemes"] =
@@ -87,8 +88,15 @@ fn with_common_parts(mut document: Value) -> Value {
         "description": "The call was refused.",
         "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
     });
-    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-    for call in paths.filter_map(Value::as_object_mut).flat_map(|path| path.values_mut()) {
+    let calls =
+        document["paths"].as_object_mut().into_iter().flatten().flat_map(|(path, calls)| {
+            let calls = calls.as_object_mut().into_iter().flatten();
+            calls.map(move |(method, call)| (format!("{} {path}", method.to_uppercase()), call))
+        });
+    for (name, call) in calls {
+        if call.get("security").is_none() {
+            call["x-roles"] = json!(roles::of(&name));
+        }
         call["responses"]["default"] = refusal.clone();
         let answers = call["responses"].as_object_mut().into_iter().flatten();
         for (_, named) in answers.filter(|(status, _)| status.starts_with(['4', '5'])) {

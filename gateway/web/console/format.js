@@ -25,6 +25,10 @@ export const distance = (metres) =>
 export const duration = (seconds) =>
   seconds < 90 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
 
+/** @param {number} ms */
+export const latency = (ms) =>
+  ms < 1 ? `${brief(1000 * ms)} µs` : `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
+
 /**
  * @param {number} amount In the currency's minor units.
  * @param {string} currency

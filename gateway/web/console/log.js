@@ -37,9 +37,18 @@ async function nearEnd(market, after) {
   return Math.max(0, after - PAGE);
 }
 
+/** A restored log ends sooner, or has since put other events in the same places. */
+async function isStillLogged() {
+  const last = tail.events.at(-1);
+  if (!last) return false;
+  const [found] = await page(tail.market, last.seq - 1, 1);
+  return found?.seq === last.seq && found.at === last.at;
+}
+
 async function read() {
   const { market } = state;
-  const old = tail.market === market ? tail : { after: 0, isBehind: true, events: [] };
+  const goesOn = tail.market === market && (await isStillLogged());
+  const old = goesOn ? tail : { after: 0, isBehind: true, events: [] };
   const after = old.isBehind ? Math.max(old.after, await nearEnd(market, old.after)) : old.after;
   const news = await page(market, after, PAGE);
   const events = [...old.events, ...news].slice(-KEPT_MAX);

@@ -3,7 +3,7 @@
 import { byId, h, render } from "../common/dom.js";
 import { get, post } from "./api.js";
 import { dial, sparkline } from "./charts.js";
-import { brief, count, words } from "./format.js";
+import { brief, count, latency, words } from "./format.js";
 import { FETCHING, FREE, QUIET, SURGE, workerColour } from "./palette.js";
 import { poll } from "./poll.js";
 import { action, agreed, notify } from "./prompts.js";
@@ -79,7 +79,7 @@ function figures({ name, state: standing, silent, drivers }) {
     ),
     h("td", {}, rates ? brief(rates.pings) : "–"),
     h("td", {}, rates ? brief(rates.searches) : "–"),
-    h("td", {}, latencyMs === null ? "–" : `${latencyMs.toFixed(latencyMs < 10 ? 1 : 0)} ms`),
+    h("td", {}, latencyMs === null ? "–" : latency(latencyMs)),
   ];
 }
 

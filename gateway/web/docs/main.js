@@ -13,14 +13,24 @@ import { trial } from "./trial.js";
  * @property {string} summary
  * @property {string} [description]
  * @property {string[]} tags
- * @property {unknown[]} [security]
+ * @property {string[]} [roles] None if it needs no token.
  * @property {{name: string, in: string, required?: boolean, schema: Schema}[]} [parameters]
  * @property {Message} [requestBody]
  * @property {Record<string, Message>} responses
  */
 
-/** What an app's author needs comes before these. */
-const LAST_TAGS = ["service", "admin", "console"];
+/** What an app's author needs comes first. */
+const TAGS = [
+  "positions",
+  "trips",
+  "offers",
+  "holds",
+  "bookings",
+  "gbfs",
+  "service",
+  "admin",
+  "console",
+];
 /** @type {Record<string, string>} */
 const TINTS = { GET: "var(--info)", POST: "var(--good)", DELETE: "var(--bad)" };
 
@@ -31,6 +41,7 @@ const calls = Object.entries(file.paths).flatMap(([path, methods]) =>
   Object.entries(methods).map(([method, call]) => ({
     ...call,
     path,
+    roles: call["x-roles"],
     method: method.toUpperCase(),
   })),
 );
@@ -59,17 +70,13 @@ function answer([status, message]) {
 
 /** @param {Call} call */
 function details(call) {
-  const { description, security, parameters = [], requestBody, responses } = call;
+  const { description, roles, parameters = [], requestBody, responses } = call;
   const body = bodyOf(requestBody);
-  const isOpen = security?.every((way) => !Object.keys(way ?? {}).length);
+  const token = roles ? `a bearer token with the role ${roles.join(" or ")}` : "no token";
   return h(
     "div",
     {},
-    h(
-      "p.dim",
-      {},
-      prose(`${description ?? ""} ${isOpen ? "It needs no token." : "It needs a bearer token."}`),
-    ),
+    h("p.dim", {}, prose(`${description ?? ""} It needs ${token}.`)),
     parameters.length > 0 && [
       h("h3.label", {}, "Parameters"),
       h(
@@ -112,7 +119,7 @@ function show() {
     `${method} ${path} ${summary}`.toLowerCase().includes(sought),
   );
   const groups = [...new Set(calls.map((call) => call.tags[0]))]
-    .sort((a, b) => LAST_TAGS.indexOf(a) - LAST_TAGS.indexOf(b))
+    .sort((a, b) => TAGS.indexOf(a) - TAGS.indexOf(b))
     .map((tag) => ({ tag, calls: found.filter((call) => call.tags[0] === tag) }))
     .filter(({ calls }) => calls.length);
   byId("contents").replaceChildren(
