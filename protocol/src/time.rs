@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Timestamp(i64);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected RFC 3339 with an offset, or epoch seconds or milliseconds, not {0:?}")]
+#[error(
+    "expected RFC 3339 with an offset, or epoch seconds or milliseconds, from 1970 on, not {0:?}"
+)]
 pub struct BadTimestamp(String);
 
 impl Timestamp {
@@ -68,9 +70,9 @@ impl FromStr for Timestamp {
         if let Ok(number) = text.parse() {
             return Self::from_epoch(number);
         }
-        let parsed = text.parse::<jiff::Timestamp>();
-        let parsed = parsed.map_err(|_| BadTimestamp(text.chars().take(40).collect()))?;
-        Ok(Self::from_ms(parsed.as_millisecond()))
+        let ms = text.parse().ok().map(jiff::Timestamp::as_millisecond);
+        let ms = ms.filter(|ms| (0..=Self::MS_MAX).contains(ms));
+        ms.map(Self).ok_or_else(|| BadTimestamp(text.chars().take(40).collect()))
     }
 }
 
@@ -252,6 +254,7 @@ mod tests {
         for json in ["-1", "1e30", r#""2027-01-02T12:00:00""#, r#""NaN""#, "true"] {
             assert!(serde_json::from_str::<Timestamp>(json).is_err(), "{json}");
         }
+        assert!("1969-12-31T23:59:59Z".parse::<Timestamp>().is_err());
         assert!(Timestamp::from_ms(i64::MAX).to_string().starts_with("9999"));
     }
 

@@ -44,6 +44,15 @@ pub async fn run(command: Command, context: &Context) -> Result<()> {
     }
     let current = client.config().await?;
     let changes = differences(&current.settings, &settings);
+    for gone in
+        current.settings.markets.iter().filter(|it| settings.market(it.name.as_str()).is_none())
+    {
+        eprintln!(
+            "This removes the market {}, but cancels none of its bookings: they stay paid for until \
+             their rider, provider or ops cancel them. Ops find them with GET /v1/bookings?active=true.",
+            gone.name
+        );
+    }
     let version =
         if dry_run { current.version } else { client.apply_config(&settings).await?.version };
     if context.flags.json {

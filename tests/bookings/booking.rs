@@ -139,3 +139,41 @@ async fn a_trip_passes_over_the_nearest_driver_when_it_would_run_into_their_book
     assert_eq!(nearest.next_offer().await["trip_id"], short["id"]);
     city.audit().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_booking_lets_its_driver_have_the_trip_that_is_waiting() {
+    let city = City::start(BackEnd::Sled, &["dispatch.give_up_after=5m"]).await;
+    let (driver, rider) = (city.driver("booked", P).await, city.rider("ann").await);
+    let listing = driver.list(P, minutes_from_now(0, 1000)).await;
+    let booking = rider.ask_for(&listing, minutes_from_now(30, 90), None).await;
+    driver.answer(&booking, "accept").await.expect(200);
+    let trip = rider.hail(P).await;
+    let refused = async || {
+        let page = city.ops.request(reqwest::Method::GET, "/metrics").send().await.unwrap();
+        let page = page.text().await.unwrap();
+        let mut samples = page.lines().filter(|line| !line.starts_with('#'));
+        samples.any(|line| line.contains("claims_lost") && !line.ends_with(" 0"))
+    };
+    until("the store's refusal", refused).await;
+    rider.answer(&booking, "cancel").await.expect(200);
+    assert_eq!(driver.next_offer().await["trip_id"], trip["id"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_removed_kind_takes_no_booking_and_a_removed_market_keeps_those_it_has() {
+    let city = City::start(BackEnd::Sled, &[]).await;
+    let (provider, rider) = (city.ops.as_role("driver", "pat").await, city.rider("ann").await);
+    let listing = provider.list(P, hours(8, 18)).await;
+    let booking = rider.ask_for(&listing, hours(8, 9), None).await;
+    provider.answer(&booking, "accept").await.expect(200);
+    let held = rider.reserve(&listing, hours(9, 10), "a").await.expect(201);
+    city.configure(&[("/bookings/kinds", json!(["walk"]))]).await;
+    assert!(rider.found(hours(10, 11), "").await.is_empty());
+    assert_eq!(rider.reserve(&listing, hours(10, 11), "b").await.refusal(), (409, "conflict"));
+    assert_eq!(rider.answer(&held, "confirm").await.refusal(), (409, "conflict"));
+
+    city.configure(&[("/markets/0/name", json!("elsewhere"))]).await;
+    assert_eq!(rider.get(&path(&booking)).await.expect(200)["status"], "confirmed");
+    assert_eq!(rider.get("/v1/bookings").await.expect(200)["bookings"][1]["id"], booking["id"]);
+    assert_eq!(rider.answer(&booking, "cancel").await.expect(200)["status"], "cancelled");
+}

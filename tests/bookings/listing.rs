@@ -56,9 +56,14 @@ async fn a_search_pages_nearest_first_and_hides_ids_and_blocked_providers() {
     assert_eq!(rider.found(hours(9, 10), "&radius_m=111").await.len(), 1);
 
     let booking = rider.ask_for(&batch["listings"][0], hours(12, 13), None).await;
+    let reserve = |from, key| rider.reserve(&batch["listings"][0], hours(from, from + 1), key);
+    let held = reserve(14, "before").await.expect(201);
     ops.post("/v1/admin/drivers/car-77/block", json!({})).await.expect(200);
     assert!(rider.found(hours(9, 10), "").await.is_empty());
     assert_eq!(provider.answer(&booking, "accept").await.refusal(), (409, "driver_blocked"));
+    assert_eq!(reserve(15, "after").await.refusal(), (409, "driver_blocked"));
+    assert_eq!(rider.answer(&held, "confirm").await.refusal(), (409, "driver_blocked"));
+    assert_eq!(reserve(14, "before").await.expect(201), held);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,6 +78,7 @@ async fn bad_input_is_refused_naming_its_field_and_changes_nothing() {
         ("kind", json!("weekly")),
         ("lat", json!(91)),
         ("starts_at", json!("tomorrow")),
+        ("starts_at", json!("1960-01-01T00:00:00Z")),
         ("ends_at", json!(hours(8, 8).1)),
         ("hourly_rate", json!(-1)),
         ("hourly_rate", json!(12.5)),

@@ -108,6 +108,8 @@ async fn holds_work_without_the_store_and_an_unlock_outlasts_its_restart() {
     let mut city = City::of_bikes(&[]).await;
     let (bike, _, ann) = (city.bike(0).await, city.bike(1).await, city.rider("ann").await);
     let (hold, bob) = (ann.hold_at(0).await, city.rider("bob").await);
+    // A worker that has just joined may need the store before it shows any vehicle.
+    bob.sees(1).await;
     let (reply, unlock) = (ann.unlock(&by_hold(&hold), "k"), bike.next_unlock().await);
     city.cluster.signal("store", Signal::KILL).unwrap();
     let bobs = bob.hold_at(1).await;

@@ -21,6 +21,7 @@ use crate::{
     ledger::Writes,
     outside::Duties,
     record::{Filed, Held, Key, Live, Market, Record, WebhookCursor},
+    spells::Spells,
 };
 
 /// Why a command has no result yet. It must have written nothing.
@@ -43,6 +44,7 @@ pub struct Books {
     pub now: Timestamp,
     pub duties: Duties,
     pub diary: Diary,
+    pub spells: Spells,
     live: Live,
     payments_due: BTreeSet<(Timestamp, PaymentId)>,
     deadlines: BTreeSet<(Timestamp, Key)>,

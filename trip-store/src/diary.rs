@@ -19,6 +19,8 @@ type Grouped<Owner, K, T> = BTreeMap<Owner, BTreeMap<K, Arc<T>>>;
 pub struct Diary {
     /// By the token of the id.
     listings: Grouped<(Name, DriverId), u128, Listing>,
+    /// Those that are deleted, and not yet forgotten.
+    deleted: Grouped<(Name, DriverId), u128, Listing>,
     /// By the start, which no two of a provider's share.
     of_providers: Grouped<(Name, DriverId), Timestamp, Booking>,
     of_riders: Grouped<RiderId, BookingId, Booking>,
@@ -48,6 +50,8 @@ impl Diary {
             Some(Record::Listing(listing)) => {
                 let listed = new.and_then(Listing::of).filter(|it| it.deleted_at.is_none());
                 let provider = (listing.id.market().clone(), listing.provider.clone());
+                let deleted = new.and_then(Listing::of).filter(|_| listed.is_none());
+                set(&mut self.deleted, provider.clone(), listing.id.token(), deleted);
                 set(&mut self.listings, provider, listing.id.token(), listed);
                 let news = if listed.is_some() { News::Listed } else { News::Unlisted };
                 self.news.push(news(Arc::clone(listing)));
@@ -78,6 +82,10 @@ impl Diary {
         id: &DriverId,
     ) -> Option<&BTreeMap<u128, Arc<Listing>>> {
         self.listings.get(&(market.clone(), id.clone()))
+    }
+
+    pub fn deleted_by(&self, market: &Name, id: &DriverId) -> usize {
+        self.deleted.get(&(market.clone(), id.clone())).map_or(0, BTreeMap::len)
     }
 
     pub fn of_provider(&self, market: &Name, id: &DriverId) -> impl Iterator<Item = &Arc<Booking>> {

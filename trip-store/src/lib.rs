@@ -20,6 +20,7 @@ mod rules;
 mod scratch_postgres;
 mod service;
 mod shard;
+mod spells;
 mod store;
 mod vitals;
 

@@ -6,9 +6,11 @@ use axum::{
 };
 use futures_util::future::try_join_all;
 use hexhail_protocol::{
+    Code, DriverId, Name, Problem,
+    auth::Role,
     booking::*,
     ride::CancelRequest,
-    trip::{TEXT_BYTES_MAX, check_text},
+    trip::{Actor, TEXT_BYTES_MAX, check_text},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -32,6 +34,31 @@ pub fn routes() -> Routes {
         .routes(routes!(cancel_booking))
 }
 
+/// Refuses to hold or confirm what no search would find.
+fn check_offered(
+    shared: &Shared,
+    market: &Name,
+    provider: &DriverId,
+    kind: &Name,
+) -> Result<(), Problem> {
+    let settings = &shared.edition()?.settings;
+    if shared.restrictions.blocked_at(market, provider.as_str()).is_some() {
+        return Err(Code::DriverBlocked.because("the provider takes no bookings"));
+    }
+    if settings.market(market.as_str()).is_none() || !settings.bookings.kinds.contains(kind) {
+        return Err(Code::Conflict.because(format!("{kind} is no longer offered in {market}")));
+    }
+    Ok(())
+}
+
+/// A booking outlives its market, so that both sides can still see and cancel it.
+fn party_to(shared: &Shared, caller: &Caller, booking: &BookingId) -> Result<Actor, Problem> {
+    if caller.role == Role::Rider || caller.market.as_ref() == Some(booking.market()) {
+        return caller.actor();
+    }
+    shared.actor_on(caller, "booking", booking.market())
+}
+
 /// Hold a span of a listing
 #[utoipa::path(
     post, path = "/v1/bookings", tag = "bookings", request_body = BookingRequest,
@@ -39,7 +66,7 @@ pub fn routes() -> Routes {
     responses(
         (status = 201, description = "The booking, also on a retry.", body = BookingView),
         (status = 404, description = "There is no such listing."),
-        (status = 409, description = "`slot_taken`, or `conflict` for too many bookings."),
+        (status = 409, description = "`slot_taken`, `driver_blocked`, or `conflict` past a limit or for a kind that is gone."),
         (status = 422, description = "`invalid` or `key_reused`."),
     )
 )]
@@ -53,6 +80,13 @@ async fn reserve_booking(
     let request: BookingRequest = json::parse(&body)?;
     let (market, rules) = (request.listing_id.market(), &edition.settings.bookings);
     let actor = shared.actor_on(&rider, "listing", market)?;
+    let read =
+        GetListing { listing: request.listing_id.clone(), actor: Actor::Ops(rider.sub.clone()) };
+    let barred = match shared.store(&read).await {
+        Ok(listing) => check_offered(&shared, market, &listing.provider, &listing.kind).err(),
+        Err(gone) if gone.code == Code::NotFound => Some(gone),
+        Err(problem) => return Err(problem.into()),
+    };
     let call = Reserve {
         booking: BookingId::new(market.clone(), shared.now(), rand::random()),
         rider: rider.sub.into(),
@@ -60,6 +94,7 @@ async fn reserve_booking(
         request,
         hold_ttl: rules.hold_ttl,
         max_unanswered: rules.max_unanswered,
+        barred,
     };
     Ok((StatusCode::CREATED, Json(BookingView::of(&*shared.store(&call).await?, &actor))))
 }
@@ -111,8 +146,7 @@ async fn show_booking(
     caller: Auth<Party>,
     Id(booking): Id<BookingId>,
 ) -> Answer<Json<BookingView>> {
-    let call =
-        GetBooking { actor: shared.actor_on(&caller.0, "booking", booking.market())?, booking };
+    let call = GetBooking { actor: party_to(&shared, &caller.0, &booking)?, booking };
     Ok(Json(BookingView::of(&*shared.store(&call).await?, &call.actor)))
 }
 
@@ -122,7 +156,7 @@ async fn take(
     booking: BookingId,
     step: BookingStep,
 ) -> Answer<Json<BookingView>> {
-    let actor = shared.actor_on(caller, "booking", booking.market())?;
+    let actor = party_to(shared, caller, &booking)?;
     let call = MoveBooking { booking, actor, step };
     Ok(Json(BookingView::of(&*shared.store(&call).await?, &call.actor)))
 }
@@ -134,7 +168,7 @@ async fn take(
     responses(
         (status = 200, description = "The booking, also on a retry.", body = BookingView),
         (status = 404, description = "It is someone else's, or is not there."),
-        (status = 409, description = "`illegal_transition`."),
+        (status = 409, description = "`illegal_transition`, `driver_blocked`, or `conflict` for a kind that is gone."),
         (status = 422, description = "`invalid`: it needs a `payment_method`."),
     )
 )]
@@ -145,6 +179,11 @@ async fn confirm_booking(
     Text(body): Text,
 ) -> Answer<Json<BookingView>> {
     let ConfirmRequest { payment_method } = json::parse_or_default(&body)?;
+    let old =
+        shared.store(&GetBooking { booking: booking.clone(), actor: rider.0.actor()? }).await?;
+    if old.status == BookingStatus::Held {
+        check_offered(&shared, booking.market(), &old.provider, &old.kind)?;
+    }
     let respond_within = shared.edition()?.settings.bookings.respond_within;
     take(&shared, &rider.0, booking, BookingStep::Confirm { respond_within, payment_method }).await
 }

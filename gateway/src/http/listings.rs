@@ -242,6 +242,7 @@ async fn show_listing(
     responses(
         (status = 200, description = "The listing.", body = ListingView),
         (status = 404, description = "It is someone else's, or is not there."),
+        (status = 409, description = "`conflict` for too many listings at once."),
         (status = 422, description = "`invalid` or `outside_service_area`."),
     )
 )]

@@ -141,6 +141,8 @@ pub struct Reserve {
     pub booking: BookingId,
     pub hold_ttl: Span,
     pub max_unanswered: u32,
+    /// Why the listing takes no new booking, if the caller knows a reason. A retry still succeeds.
+    pub barred: Option<Problem>,
 }
 
 /// Moves a booking on, or finds that this move was its last. Refused with `illegal_transition`.

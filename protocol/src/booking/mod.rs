@@ -12,6 +12,8 @@ pub use crate::trip::{BookingId, ListingId};
 
 pub const LISTINGS_PER_CALL_MAX: usize = 100;
 pub const LISTINGS_PER_PROVIDER_MAX: usize = 1000;
+/// Of one provider's that share an instant, since a booking cuts each of them in two in the index.
+pub const LISTINGS_AT_ONCE_MAX: usize = 64;
 /// That have not ended, for one provider or one rider.
 pub const BOOKINGS_PER_PERSON_MAX: usize = 500;
 /// With the longest booking, it keeps a price within [`crate::fare::AMOUNT_MAX`].

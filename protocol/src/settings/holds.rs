@@ -87,8 +87,11 @@ fn is_language(text: &str) -> bool {
 
 fn is_timezone(text: &str) -> bool {
     let zones = jiff::tz::db();
-    // A machine without a list of zones cannot tell.
-    zones.is_definitively_empty() || zones.get(text).is_ok_and(|it| it.iana_name() == Some(text))
+    let is_listed = zones.get(text).is_ok_and(|it| it.iana_name() == Some(text));
+    // A machine's list also has files that name no zone, such as `localtime`, all in lower case.
+    // A machine without a list cannot tell more.
+    text.starts_with(|c: char| c.is_ascii_uppercase())
+        && (is_listed || zones.is_definitively_empty())
 }
 
 impl Gbfs {
@@ -165,6 +168,8 @@ mod tests {
         assert_eq!(with("language", json!("pt-BR")), Ok(()));
         for (field, value) in [
             ("feed_contact_email", json!("a b@example.com")),
+            ("timezone", json!("localtime")),
+            ("timezone", json!("posixrules")),
             ("language", json!("English")),
             ("url", json!("example.com")),
             ("products", json!({"standard": "other"})),

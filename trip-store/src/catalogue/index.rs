@@ -1,6 +1,6 @@
 //! What each listing has free: its window, less all of its provider's bookings. No I/O.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
 
 use hexhail_geo_index::Shortlist;
 use hexhail_protocol::{DriverId, Name, Problem, booking::*};
@@ -47,25 +47,38 @@ fn free_in(window: Window, taken: &[Window]) -> impl Iterator<Item = Window> {
 }
 
 impl Entry {
-    /// Has `free` be what is filed, moving only the stretches that differ.
-    fn refile(
+    /// Has `free` be filed in place of the stretches at `old`.
+    fn replace(
         &mut self,
+        old: Range<usize>,
         free: impl Iterator<Item = Window>,
         host: u32,
         kinds: &mut BTreeMap<Name, Drawers>,
     ) {
         let drawers = kinds.entry(self.listing.kind.clone()).or_default();
-        let mut old =
-            std::mem::replace(&mut self.filed, Vec::with_capacity(1)).into_iter().peekable();
-        for window in free {
-            while let Some((gone, key)) = old.next_if(|(filed, _)| *filed < window) {
-                drawers.remove(gone, key);
-            }
-            let kept = old.next_if(|(filed, _)| *filed == window);
-            let add = || (window, drawers.add(&self.listing, host, window));
-            self.filed.push(kept.unwrap_or_else(add));
+        let new = free.map(|window| (window, drawers.add(&self.listing, host, window)));
+        let gone: Vec<_> = self.filed.splice(old, new).collect();
+        gone.into_iter().for_each(|(window, key)| drawers.remove(window, key));
+    }
+
+    /// Refiles only the stretches that touch `span`, which has just been taken or freed.
+    fn refile(
+        &mut self,
+        span: Window,
+        taken: &[Window],
+        host: u32,
+        kinds: &mut BTreeMap<Name, Drawers>,
+    ) {
+        let old = self.filed.partition_point(|(it, _)| it.ends_at < span.starts_at)
+            ..self.filed.partition_point(|(it, _)| it.starts_at <= span.ends_at);
+        let Listing { starts_at, ends_at, .. } = *self.listing;
+        let mut changed =
+            Window { starts_at: starts_at.max(span.starts_at), ends_at: ends_at.min(span.ends_at) };
+        for (stretch, _) in &self.filed[old.clone()] {
+            changed.starts_at = changed.starts_at.min(stretch.starts_at);
+            changed.ends_at = changed.ends_at.max(stretch.ends_at);
         }
-        old.for_each(|(gone, key)| drawers.remove(gone, key));
+        self.replace(old, free_in(changed, taken), host, kinds);
     }
 }
 
@@ -86,11 +99,12 @@ impl Index {
             News::Profile(provider) => *view = Arc::new(provider.profile.as_deref().into()),
             News::Listed(listing) | News::Unlisted(listing) => {
                 if let Some(mut old) = listings.remove(&listing.id.token()) {
-                    old.refile(std::iter::empty(), place, kinds);
+                    old.replace(0..old.filed.len(), std::iter::empty(), place, kinds);
                 }
                 if matches!(news, News::Listed(_)) {
-                    let mut entry = Entry { listing: Arc::clone(listing), filed: Vec::new() };
-                    entry.refile(free_in(listing.window(), taken), place, kinds);
+                    let mut entry =
+                        Entry { listing: Arc::clone(listing), filed: Vec::with_capacity(1) };
+                    entry.replace(0..0, free_in(listing.window(), taken), place, kinds);
                     listings.insert(listing.id.token(), entry);
                 }
             }
@@ -102,7 +116,7 @@ impl Index {
                     _ => {}
                 }
                 for entry in listings.values_mut().filter(|it| it.listing.window().overlaps(span)) {
-                    entry.refile(free_in(entry.listing.window(), taken), place, kinds);
+                    entry.refile(span, taken, place, kinds);
                 }
             }
         }

@@ -25,10 +25,14 @@ use super::{
 use crate::{
     books::{Books, Halt},
     record::{BookingKey, RiderProfile},
+    spells::{REST, Spell},
 };
 
 /// That have not ended, in one shard.
 const BOOKINGS_MAX: usize = 1_000_000;
+/// A rider's spell may last this many holds on end, or an hour if that is longer.
+const HOLDS_PER_SPELL: u32 = 6;
+const SPELL_MIN: Span = Span::from_secs(3600);
 
 /// A [`Reserve`], with the rider's profile if another shard had to be asked for it.
 pub struct Reservation(pub Reserve, pub Option<Arc<Profile>>);
@@ -50,9 +54,11 @@ impl Command for Reservation {
         }
         check_market("booking", id.market(), market)?;
         let listing = listings::find(books, &request.listing_id)?;
+        self.0.barred.clone().map_or(Ok(()), Err)?;
         let span = Window { starts_at: request.starts_at, ends_at: request.ends_at };
         check_span(books, &listing, span, rider)?;
         check_room(books, &self.0, &listing.provider)?;
+        check_fair(books, &self.0, span)?;
 
         books.put(BookingKey {
             market: market.clone(),
@@ -131,6 +137,33 @@ fn check_room(books: &Books, call: &Reserve, provider: &DriverId) -> Result<(), 
     Ok(())
 }
 
+/// A hold costs nothing, so a rider may take only so much of providers' time, and for only so long.
+fn check_fair(books: &Books, call: &Reserve, span: Window) -> Result<(), Halt> {
+    let own = books.diary.of_rider(&call.rider);
+    let unanswered =
+        own.filter(|it| it.status != Confirmed && it.id.market() == call.booking.market());
+    if unanswered.fold(span.length(), |sum, it| sum + it.window().length()) > BOOKING_LENGTH_MAX {
+        let detail =
+            format!("a rider's held and pending bookings may last {BOOKING_LENGTH_MAX} in all");
+        return refuse(Code::Conflict, detail);
+    }
+    let Spell { held, until } =
+        books.spells.of(&call.rider, holds_end(books, &call.rider), books.now);
+    let most = SPELL_MIN.max(call.hold_ttl * HOLDS_PER_SPELL);
+    if held >= most {
+        let detail = format!(
+            "the rider has had holds for {most} with none accepted, and may hold again at {}",
+            until + REST
+        );
+        return refuse(Code::Conflict, detail);
+    }
+    Ok(())
+}
+
+fn holds_end(books: &Books, rider: &RiderId) -> Option<Timestamp> {
+    books.diary.of_rider(rider).filter(|it| it.status == Held).filter_map(|it| it.expires_at).max()
+}
+
 pub fn find(books: &mut Books, id: &BookingId) -> Result<Arc<Booking>, Halt> {
     Ok(books.get::<Booking>(id)?.ok_or_else(|| not_found("booking"))?)
 }
@@ -164,7 +197,9 @@ impl Command for MoveBooking {
     fn decide(&self, books: &mut Books) -> Result<Arc<Booking>, Halt> {
         let (old, by) = (find_own(books, &self.booking, &self.actor)?, self.actor.party());
         let (status, done) = match self.step {
-            BookingStep::Confirm { .. } => (Pending, by == Party::Rider && old.status == Pending),
+            BookingStep::Confirm { .. } => {
+                (Pending, by == Party::Rider && matches!(old.status, Pending | Confirmed))
+            }
             BookingStep::Accept { .. } => {
                 (Confirmed, by == Party::Driver && old.status == Confirmed)
             }
@@ -202,6 +237,7 @@ impl Command for MoveBooking {
         let operator = if let Actor::Ops(who) = &self.actor { Some(who.clone()) } else { None };
         let new = post(books, new, payment, by, operator);
         if status == Confirmed {
+            books.spells.forget(&new.rider);
             withdraw_offer_in_the_way(books, &new);
         }
         Ok(new)
@@ -238,6 +274,11 @@ fn post(
         Cancelled => EventKind::BookingCancelled,
         Refunded => EventKind::BookingRefunded,
     };
+    let was = books.live().bookings.get(&booking.id).map(|old| old.status);
+    if booking.status == Held || was == Some(Held) {
+        let holds_end = holds_end(books, &booking.rider);
+        books.spells.count(&booking.rider, holds_end, books.now);
+    }
     if !booking.status.takes_time() {
         (booking.expires_at, booking.ended_at) = (None, booking.ended_at.or(Some(books.now)));
     }

@@ -17,6 +17,8 @@ use crate::{
 
 /// In one shard, which holds them all in RAM, and must read them all to start.
 const LISTINGS_MAX: usize = 2_000_000;
+/// Of one provider. A deleted listing stays in RAM a while, and so takes some of the shard's room.
+const WITH_DELETED_MAX: usize = 2 * LISTINGS_PER_PROVIDER_MAX;
 /// A commit that has this many records takes no more listings, since trips wait for it.
 const COMMIT_RECORDS_MAX: usize = 8192;
 
@@ -34,20 +36,7 @@ impl Command for Publish {
             let (market, provider) = whose.clone();
             ListingKey { market, provider, key, digest: digest(drafts), first: first.clone() }
         });
-        if let Some(ListingKey { key, digest, .. }) = &receipt
-            && let Some(earlier) =
-                books.get::<ListingKey>(&(market.clone(), provider.clone(), key.clone()))?
-        {
-            if earlier.digest != *digest {
-                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
-            }
-            return as_listed(books, &earlier.first, drafts.len());
-        }
-        if books.live().listings.contains_key(first) {
-            return as_listed(books, first, drafts.len());
-        }
-        let profile = profile?.map(|kept| Arc::clone(&kept.profile));
-        let listing = |(id, draft): (_, &ListingRequest)| {
+        let listing = |id: ListingId, draft: &ListingRequest, now| -> Result<_, Halt> {
             Ok(Listing {
                 id,
                 version: 1,
@@ -63,13 +52,41 @@ impl Command for Publish {
                 deleted_at: None,
             })
         };
-        let listings =
-            ids_from(first).zip(drafts).map(listing).collect::<Result<Vec<_>, Halt>>()?;
+        // What an earlier copy of the call listed, as it is now or was last, or else as it began.
+        let as_listed = |books: &Books, first: &ListingId| -> Result<Self::Output, Halt> {
+            let again = |(id, draft)| match books.live().listings.get(&id) {
+                Some(kept) => Ok(Arc::clone(kept)),
+                None => listing(id, draft, first.at()).map(Arc::new),
+            };
+            ids_from(first).zip(drafts).map(again).collect()
+        };
+        if let Some(ListingKey { key, digest, .. }) = &receipt
+            && let Some(earlier) =
+                books.get::<ListingKey>(&(market.clone(), provider.clone(), key.clone()))?
+        {
+            if earlier.digest != *digest {
+                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
+            }
+            return as_listed(books, &earlier.first);
+        }
+        if books.live().listings.contains_key(first) {
+            return as_listed(books, first);
+        }
+        let profile = profile?.map(|kept| Arc::clone(&kept.profile));
+        let listings = ids_from(first).zip(drafts).map(|(id, draft)| listing(id, draft, now));
+        let listings = listings.collect::<Result<Vec<_>, Halt>>()?;
         let own = books.diary.listings_of(market, provider).map_or(0, |own| own.len());
         if own + drafts.len() > LISTINGS_PER_PROVIDER_MAX {
             let most = LISTINGS_PER_PROVIDER_MAX;
             return refuse(Code::Conflict, format!("a provider may have {most} listings"));
         }
+        if own + drafts.len() + books.diary.deleted_by(market, provider) > WITH_DELETED_MAX {
+            let detail = format!(
+                "a provider may have {WITH_DELETED_MAX} listings with those deleted in the last hour"
+            );
+            return refuse(Code::Conflict, detail);
+        }
+        check_overlap(books, &listings)?;
         if books.live().listings.len() >= LISTINGS_MAX || books.unwritten() >= COMMIT_RECORDS_MAX {
             return refuse(Code::Overloaded, "the trip store has too many listings");
         }
@@ -82,9 +99,25 @@ impl Command for Publish {
     }
 }
 
-/// What an earlier copy of a call listed, as it is now.
-fn as_listed(books: &Books, first: &ListingId, count: usize) -> Result<Vec<Arc<Listing>>, Halt> {
-    ids_from(first).take(count).map(|id| find(books, &id)).collect()
+/// Refuses one provider's new or changed listings if too many of theirs would share an instant.
+fn check_overlap(books: &Books, new: &[Listing]) -> Result<(), Halt> {
+    let Some(first) = new.first() else { return Ok(()) };
+    let own = books.diary.listings_of(first.id.market(), &first.provider).into_iter().flatten();
+    let others = own.filter(|(token, _)| **token != first.id.token()).map(|(_, it)| &**it);
+    let mut edges: Vec<_> =
+        others.chain(new).flat_map(|it| [(it.starts_at, 1), (it.ends_at, -1)]).collect();
+    edges.sort_unstable();
+    let mut open = 0_isize;
+    for (at, change) in edges {
+        open += change;
+        if open > LISTINGS_AT_ONCE_MAX as isize {
+            let detail = format!(
+                "starts_at, ends_at: a provider may have {LISTINGS_AT_ONCE_MAX} listings open at once, and would have more at {at}"
+            );
+            return refuse(Code::Conflict, detail);
+        }
+    }
+    Ok(())
 }
 
 fn ids_from(first: &ListingId) -> impl Iterator<Item = ListingId> {
@@ -139,6 +172,9 @@ impl Command for EditListing {
         let description = description.filter(|text| !text.is_empty());
         let new =
             Listing { kind, point, starts_at, ends_at, hourly_rate, description, ..(*old).clone() };
+        if new.window() != old.window() {
+            check_overlap(books, std::slice::from_ref(&new))?;
+        }
         Ok(if new == *old { old } else { books.put(Listing { version: old.version + 1, ..new }) })
     }
 }

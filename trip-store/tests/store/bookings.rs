@@ -71,6 +71,7 @@ pub fn reserving(rig: &Rig, rider: &str, listing: &Listing, span: Window) -> Res
         booking,
         hold_ttl: HOLD,
         max_unanswered: 50,
+        barred: None,
     }
 }
 
@@ -217,9 +218,20 @@ pub async fn a_repeated_call_lists_books_and_cancels_nothing_more_even_after_a_c
         let first = step(rig, &booking, actor.clone(), next.clone()).await.unwrap();
         assert_eq!(step(rig, &booking, actor, next).await.unwrap(), first);
     }
-    assert_eq!(rig.call(fresh()).await.unwrap().status, Cancelled);
+    let barred = Some(Code::DriverBlocked.because("since the first copy"));
+    assert_eq!(rig.call(Reserve { barred, ..fresh() }).await.unwrap().status, Cancelled);
     let counts = rig.assert_sound().await;
     assert_eq!([counts["listings"], counts["bookings"], counts["events"]], [4, 1, 4]);
+
+    let accepted = book(rig, &listings[0], hours(26, 27), Confirmed).await;
+    assert_eq!(step(rig, &accepted, rider("ann"), CONFIRM).await.unwrap(), accepted);
+    rig.call(DeleteListing { listing: listings[1].id.clone(), actor: ops() }).await.unwrap();
+    for _ in ["deleted", "forgotten"] {
+        assert_eq!(rig.call(keyed(&windows)).await.unwrap()[1].id, listings[1].id);
+        let found = search(rig, hours(48, 49)).await;
+        assert!(found.len() == 1 && found[0].id != listings[1].id, "it came back");
+        rig.skip(HOUR * 2);
+    }
 }
 
 pub async fn only_the_right_party_moves_a_booking_and_only_in_order(rig: &Rig) {
@@ -367,7 +379,8 @@ pub async fn lists_page_through_bookings_and_listings_newest_first(rig: &Rig) {
 }
 
 pub async fn nobody_has_more_listings_or_bookings_than_their_bound(rig: &Rig) {
-    let (hundred, mut listings) = ([hours(24, 48); LISTINGS_PER_CALL_MAX], Vec::new());
+    let hundred: Vec<_> = (24..124).map(|hour| hours(hour, hour + 1)).collect();
+    let mut listings = Vec::new();
     while listings.len() < LISTINGS_PER_PROVIDER_MAX {
         listings.extend(rig.call(publishing(rig, "p", &hundred)).await.unwrap());
     }
@@ -388,6 +401,48 @@ pub async fn nobody_has_more_listings_or_bookings_than_their_bound(rig: &Rig) {
     step(rig, &all[0], ops(), CANCEL).await.unwrap();
     assert!(minute("r1", 600).await.unwrap_err().detail.contains("bookings.max_unanswered"));
     minute("r0", 600).await.unwrap();
+}
+
+pub async fn no_provider_crowds_the_index_by_overlaps_or_the_shard_by_deleting(rig: &Rig) {
+    rig.call(publishing(rig, "p", &[hours(24, 48); LISTINGS_AT_ONCE_MAX])).await.unwrap();
+    assert_eq!(code(rig.call(publishing(rig, "p", &[hours(47, 49)])).await), Code::Conflict);
+    let listing = publish(rig, "p", hours(48, 49)).await.id.clone();
+    let patch = ListingPatch { starts_at: Some(hours(47, 49).starts_at), ..Default::default() };
+    assert_eq!(code(rig.call(EditListing { listing, actor: ops(), patch }).await), Code::Conflict);
+
+    let fifty = || rig.call(publishing(rig, "q", &[hours(24, 48); 50]));
+    for _ in 0..2 * LISTINGS_PER_PROVIDER_MAX / 50 {
+        let delete =
+            |it: Arc<Listing>| rig.call(DeleteListing { listing: it.id.clone(), actor: ops() });
+        join_all(fifty().await.unwrap().into_iter().map(delete)).await;
+    }
+    assert!(fifty().await.unwrap_err().detail.contains("deleted in the last hour"));
+}
+
+pub async fn no_rider_keeps_providers_held_for_ever_or_for_years(rig: &Rig) {
+    let year = 366 * 24;
+    let listing = publish(rig, "p", hours(24, 3 * year)).await;
+    let hold = |rider: &str, span| rig.call(reserving(rig, rider, &listing, span));
+    hold("bo", hours(year, 2 * year)).await.unwrap();
+    assert!(hold("bo", hours(30, 31)).await.unwrap_err().detail.contains("366d in all"));
+
+    for _ in 0..6 {
+        // Holds that run at the same time count once, and a short one hides no long one.
+        hold("ann", hours(50, 51)).await.unwrap();
+        rig.skip(MINUTE * 9);
+        let brief = hold("ann", hours(51, 52)).await.unwrap();
+        step(rig, &brief, rider("ann"), CANCEL).await.unwrap();
+        rig.skip(MINUTE * 2);
+    }
+    assert!(hold("ann", hours(50, 51)).await.unwrap_err().detail.contains("may hold again at"));
+    hold("cy", hours(50, 51)).await.unwrap();
+    rig.skip(HOUR * 6);
+    for hour in 50..60 {
+        let booking = hold("ann", hours(hour, hour + 1)).await.unwrap();
+        rig.skip(MINUTE * 9);
+        step(rig, &booking, rider("ann"), CONFIRM).await.unwrap();
+        step(rig, &booking, driver("p"), ACCEPT).await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -68,6 +68,8 @@ on_every_back_end! {
     bookings::no_driver_gets_a_trip_that_would_run_into_their_confirmed_booking,
     bookings::lists_page_through_bookings_and_listings_newest_first,
     bookings::nobody_has_more_listings_or_bookings_than_their_bound,
+    bookings::no_provider_crowds_the_index_by_overlaps_or_the_shard_by_deleting,
+    bookings::no_rider_keeps_providers_held_for_ever_or_for_years,
     trails::a_metered_fare_follows_the_trail_which_is_kept_until_its_retention_ends,
     trails::the_audit_log_pages_from_the_newest_and_an_answered_entry_never_changes,
     feed::a_follower_sees_every_change_in_order_and_reloads_when_it_cannot,
