@@ -13,7 +13,7 @@ use hexhail_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{MemoryDisk, Outside, StoreError};
+use crate::{Connection, MemoryDisk, Outside, StoreError};
 
 pub const SHARDS_MAX: usize = 64;
 
@@ -36,6 +36,8 @@ pub enum Backend {
     Postgres(Vec<ShardConfig>),
     /// One shard, for simulations and tests.
     Memory(MemoryDisk),
+    /// One shard that several processes take turns to write, for simulations.
+    Shared(Connection),
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

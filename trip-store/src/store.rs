@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Backend, StoreConfig, StoreError,
+    Backend, StoreConfig, StoreError, Vendor,
     archive::remote,
     config::{Placement, only_shard},
     ledger,
@@ -27,15 +27,24 @@ impl Store {
     /// Opens the back end and answers calls on `node`. On return, this process is the first
     /// shard's writer or knows that it may not be.
     pub async fn start(node: Node, config: StoreConfig) -> Result<Self, StoreError> {
+        Self::start_with_vendor(node, config, None).await
+    }
+
+    /// As [`Self::start`]. If the config names no vendor, payments go to `vendor`.
+    pub async fn start_with_vendor(
+        node: Node,
+        config: StoreConfig,
+        vendor: Option<Arc<dyn Vendor>>,
+    ) -> Result<Self, StoreError> {
         let StoreConfig { advertise, backend, seed, check, outside } = config;
-        let contacts = Contacts::new(&outside)?;
+        let contacts = Contacts::new(&outside, vendor)?;
         let placement = Placement::of(&backend)?;
         let ledgers = ledger::open(&backend).await?;
         // Only the first shard must be there, so that the loss of another stops no more than it.
         ledgers[0].prepare().await?;
         let names = match &backend {
             Backend::Postgres(shards) => shards.iter().map(|shard| shard.name.clone()).collect(),
-            Backend::Sled(_) | Backend::Memory(_) => vec![only_shard()],
+            Backend::Sled(_) | Backend::Memory(_) | Backend::Shared(_) => vec![only_shard()],
         };
         let shards = names
             .into_iter()

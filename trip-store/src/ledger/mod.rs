@@ -5,6 +5,7 @@ mod disk_faults;
 mod embedded;
 mod frozen;
 mod postgres;
+mod shared;
 mod shelf;
 mod sled_table;
 
@@ -21,6 +22,7 @@ use hexhail_ring::keeper::Term;
 use self::{embedded::Embedded, postgres::Postgres};
 pub use self::{
     embedded::MemoryDisk,
+    shared::{Connection, SharedDisk, Wire},
     sled_table::{announce, holds_sled, running_at},
 };
 use crate::{
@@ -120,6 +122,7 @@ pub async fn open(backend: &Backend) -> Result<Vec<Arc<dyn Ledger>>, StoreError>
     Ok(match backend {
         Backend::Sled(dir) => vec![Arc::new(Embedded::sled(dir).await?)],
         Backend::Memory(disk) => vec![Arc::new(Embedded::Memory(disk.clone()))],
+        Backend::Shared(connection) => vec![Arc::new(connection.clone())],
         Backend::Postgres(shards) => {
             let all = Postgres::all(shards, &Placement::of(backend)?)?;
             all.into_iter().map(|shard| Arc::new(shard) as _).collect()

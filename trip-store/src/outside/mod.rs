@@ -19,9 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     config::{Outside, Payments, Retries, Secret, VendorKind, Webhook},
-    vendor::{Order, Outcome},
+    vendor::{Order, Outcome, Vendor},
 };
-use self::{courier::Endpoint, stripe::Stripe, vendor::Vendor};
+use self::{courier::Endpoint, stripe::Stripe};
 use crate::{StoreError, service::Service};
 
 /// How often a task looks for work that no event announces.
@@ -43,12 +43,12 @@ pub struct Contacts {
 }
 
 impl Contacts {
-    pub fn new(outside: &Outside) -> Result<Self, StoreError> {
+    pub fn new(outside: &Outside, own: Option<Arc<dyn Vendor>>) -> Result<Self, StoreError> {
         let Outside { payments, webhooks } = outside;
         let open = || {
             outside.validate()?;
             let vendor = match payments.vendor {
-                VendorKind::None => None,
+                VendorKind::None => own,
                 VendorKind::Stripe => Some(Arc::new(Stripe::new(payments)?) as Arc<dyn Vendor>),
             };
             let duties = Duties {

@@ -96,7 +96,7 @@ impl Site {
 
     pub fn another(&self) -> Self {
         match self.backend {
-            Backend::Memory(_) => Self::memory(),
+            Backend::Memory(_) | Backend::Shared(_) => Self::memory(),
             Backend::Sled(_) => Self::sled(),
             Backend::Postgres(_) => Self::postgres(),
         }

@@ -22,7 +22,7 @@ use crate::{
     record::{Key, Kind, Record},
 };
 
-const LEASE: Duration = Duration::from_secs(2);
+pub const LEASE: Duration = Duration::from_secs(2);
 /// Connections for lists, beside the writer's and the lease's.
 const READERS_MAX: usize = 4;
 const READER_WAIT_MAX: Duration = Duration::from_secs(1);
