@@ -3,18 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use hexhail_protocol::{
-    Name,
+    Name, Span,
     admin::RingChange,
     ring::{Member, Ring},
+    settings::{Settings, marketplace::FareMode},
 };
-use hexhail_ring::Router;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
 };
 use tracing::info;
 
-use crate::world::{self, GATEWAYS, STORE, WORKERS, World};
+use crate::{
+    database,
+    world::{STORES, WORKERS, World},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -26,6 +29,13 @@ pub enum Weather {
 
 pub async fn inflict(world: &Arc<World>, weather: Weather, duration: Duration) {
     let (end, mut under_way) = (Instant::now() + duration, JoinSet::new());
+    under_way.spawn(change_fares(Arc::clone(world), end));
+    if weather == Weather::Stormy {
+        under_way.spawn(upset_vendor(Arc::clone(world), end));
+    }
+    if weather == Weather::Stormy && world.stores.len() > 1 {
+        under_way.spawn(unseat_writers(Arc::clone(world), end));
+    }
     while Instant::now() < end {
         // Often short, so that faults land in the middle of each other and of handoffs.
         let gap = if world.network.chance(0.4) { 0..30 } else { 0..2500 };
@@ -41,8 +51,64 @@ pub async fn inflict(world: &Arc<World>, weather: Weather, duration: Duration) {
     under_way.join_all().await;
 }
 
+/// Sleeps for one of `gaps`, in milliseconds, and says whether there is time for another fault.
+async fn has_time(world: &World, gaps: std::ops::Range<u64>, end: Instant) -> bool {
+    tokio::time::sleep_until(end.min(Instant::now() + world.network.millis(gaps))).await;
+    Instant::now() < end
+}
+
+async fn change_fares(world: Arc<World>, end: Instant) {
+    let network = &world.network;
+    while has_time(&world, 0..8000, end).await {
+        let change = |Settings { fares, .. }: &mut Settings| {
+            fares.mode = network.pick(&[FareMode::Fixed, FareMode::Metered]);
+            (fares.base, fares.per_minute) = (network.below(900) as u64, network.below(900) as u64);
+            fares.cancellation_fee = network.below(500) as u64;
+            fares.free_cancellation = Span::from_ms(network.pick(&[0, 500]));
+        };
+        info!("FAULT: new fares");
+        world.count("planned changes", 1);
+        world.change_settings(change).await;
+    }
+}
+
+async fn upset_vendor(world: Arc<World>, end: Instant) {
+    while has_time(&world, 0..6000, end).await {
+        let trouble = world.network.pick(&[0.05, 0.2, 0.6]);
+        info!(trouble, "FAULT: bad vendor");
+        world.count("faults", 1);
+        world.bank.set_trouble(trouble);
+    }
+    world.bank.set_trouble(0.0);
+}
+
+/// Takes the lease from whichever store has it, or all but does.
+async fn unseat_writers(world: Arc<World>, end: Instant) {
+    let network = &world.network;
+    while has_time(&world, 0..12_000, end).await {
+        let (name, lasting) = (world.writer(), network.millis(1000..4000));
+        let how = network.pick(&["stop", "pause", "cut off", "unanswered"]);
+        info!(name, how, ?lasting, "FAULT: unseat");
+        world.count("faults", 1);
+        let process = world.process(name);
+        match how {
+            "stop" => world.drain(name).await,
+            "pause" => process.pause(),
+            "cut off" => network.cut(&process.addr, &database::addr()),
+            _ => network.cut(&database::addr(), &process.addr),
+        }
+        sleep(lasting).await;
+        match how {
+            "stop" => world.start(name, false),
+            "pause" => process.resume(),
+            _ => network.mend(),
+        }
+    }
+}
+
 async fn change(world: Arc<World>) {
     let network = &world.network;
+    world.count("planned changes", 1);
     let name = Name::known(network.pick(&WORKERS));
     let change = match network.below(5) {
         0 => RingChange::Add { name },
@@ -50,11 +116,10 @@ async fn change(world: Arc<World>) {
         2 => RingChange::Resize { workers: 1 + network.below(WORKERS.len()) as u32 },
         3 => RingChange::Weight { name, weight: network.pick(&[1.0, 2.0]) },
         _ => {
-            let mut settings = world::settings();
-            settings.markets[1].spread = Some(1 + network.below(3) as u16);
-            info!(spread = settings.markets[1].spread, "FAULT: apply");
-            let apply = async |router: Router| drop(router.apply_settings(settings).await);
-            return world.through(network.pick(&GATEWAYS), apply).await.unwrap_or(());
+            let spread = Some(1 + network.below(3) as u16);
+            info!(spread, "FAULT: apply");
+            world.change_settings(|settings| settings.markets[1].spread = spread).await;
+            return;
         }
     };
     info!(?change, "FAULT: change");
@@ -72,6 +137,7 @@ async fn restart_gently(world: Arc<World>, weather: Weather) {
         }
     }
     info!(name, "FAULT: drain");
+    world.count("planned changes", 1);
     world.drain(name).await;
     sleep(world.network.millis(0..500)).await;
     world.start(name, world.network.chance(0.5));
@@ -79,7 +145,8 @@ async fn restart_gently(world: Arc<World>, weather: Weather) {
 
 async fn strike(world: Arc<World>) {
     let network = &world.network;
-    let everyone: Vec<_> = world::everyone().collect();
+    world.count("faults", 1);
+    let everyone: Vec<_> = world.everyone().collect();
     let name = network.pick(&everyone);
     let lasting = network.millis(if network.chance(0.5) { 0..1000 } else { 1000..6000 });
     let process = world.process(name);
@@ -88,7 +155,7 @@ async fn strike(world: Arc<World>) {
             info!(name, ?lasting, "FAULT: crash");
             process.crash();
             sleep(lasting).await;
-            world.start(name, name != STORE && network.chance(0.5));
+            world.start(name, !STORES.contains(&name) && network.chance(0.5));
         }
         2 => {
             info!(name, ?lasting, "FAULT: pause");

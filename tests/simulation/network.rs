@@ -17,7 +17,7 @@ use hexhail_protocol::{
     ring::Addr,
 };
 use parking_lot::Mutex;
-use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep},
@@ -31,7 +31,7 @@ pub struct Network {
 }
 
 struct State {
-    random: ChaCha8Rng,
+    random: Xoshiro256PlusPlus,
     listeners: BTreeMap<Addr, Weak<Process>>,
     /// Messages from the first to the second do not arrive.
     cuts: BTreeSet<(Addr, Addr)>,
@@ -44,7 +44,7 @@ struct State {
 impl Network {
     pub fn new(seed: u64) -> Arc<Self> {
         let (listeners, cuts, digest, messages) = Default::default();
-        let random = ChaCha8Rng::seed_from_u64(seed);
+        let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let state = Mutex::new(State { random, listeners, cuts, trouble: 0.0, digest, messages });
         Arc::new(Self { started: Instant::now(), state })
     }
@@ -58,7 +58,7 @@ impl Network {
     }
 
     pub fn chance(&self, chance: f64) -> bool {
-        self.state.lock().random.random_bool(chance)
+        chance > 0.0 && self.state.lock().random.random_bool(chance)
     }
 
     pub fn pick<T: Copy>(&self, items: &[T]) -> T {
@@ -75,6 +75,10 @@ impl Network {
 
     pub fn cut(&self, from: &Addr, to: &Addr) {
         self.state.lock().cuts.insert((from.clone(), to.clone()));
+    }
+
+    pub fn is_cut(&self, from: &Addr, to: &Addr) -> bool {
+        self.state.lock().cuts.iter().any(|cut| cut.0 == *from && cut.1 == *to)
     }
 
     pub fn mend(&self) {
@@ -101,7 +105,7 @@ impl Network {
         process
     }
 
-    fn troubled(&self) -> bool {
+    pub fn troubled(&self) -> bool {
         let trouble = self.state.lock().trouble;
         self.chance(trouble)
     }
@@ -109,7 +113,7 @@ impl Network {
     /// Waits as one message travels, and says whether it arrived.
     async fn carry(&self, from: &Addr, to: &Addr) -> bool {
         sleep(self.millis(if self.troubled() { 20..600 } else { 1..4 })).await;
-        !self.troubled() && !self.state.lock().cuts.contains(&(from.clone(), to.clone()))
+        !self.troubled() && !self.is_cut(from, to)
     }
 
     async fn deliver(self: Arc<Self>, from: Addr, to: Addr, request: Vec<u8>) -> Option<Vec<u8>> {

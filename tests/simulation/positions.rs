@@ -18,6 +18,7 @@ use crate::{
 };
 
 const DRIVERS_PER_MARKET: usize = 40;
+const ANSWERS_MIN: usize = 20;
 const RADIUS_MM: u32 = 100_000_000;
 
 pub struct Positions {
@@ -33,6 +34,7 @@ struct State {
     /// No failure and no `partial` is allowed to what starts after this.
     healthy_from: Option<u64>,
     complete_answers: usize,
+    stopped: bool,
 }
 
 struct Sent {
@@ -82,7 +84,11 @@ impl Positions {
     }
 
     pub fn assert_exercised(&self) {
-        assert!(self.state.lock().complete_answers >= 20, "too few answers were checked");
+        assert!(self.state.lock().complete_answers >= ANSWERS_MIN, "too few answers were checked");
+    }
+
+    pub fn stop(&self) {
+        self.state.lock().stopped = true;
     }
 
     /// One driver in four pings only once, so that only a handoff can keep them listed.
@@ -92,6 +98,9 @@ impl Positions {
         let home = centre().travel(n as f64 * 37.0, 100.0 * n as f64);
         for step in 0..if n.is_multiple_of(4) { 1 } else { u32::MAX } {
             sleep(network.millis(if step == 0 { 0..500 } else { 500..4000 })).await;
+            if self.state.lock().stopped {
+                return;
+            }
             // Each fix is its own point, so an answer shows which ping it came from.
             let point = home.travel(f64::from(step) * 47.0, 10.0 + f64::from(step % 80));
             let duty = if network.chance(0.1) { Duty::Offline } else { Duty::Available };
@@ -118,11 +127,9 @@ impl Positions {
     }
 
     async fn ask(self: Arc<Self>, market: Name) {
-        let network = &self.world.network;
-        loop {
-            // Eagerly during a handoff, which lasts milliseconds.
-            let eager = self.world.latest().ring.handoff.is_some();
-            sleep(network.millis(if eager && network.chance(0.9) { 1..10 } else { 1..150 })).await;
+        while !self.state.lock().stopped {
+            let exercised = self.state.lock().complete_answers >= ANSWERS_MIN;
+            self.world.rest(if exercised { 800 } else { 150 }).await;
             tokio::spawn(Arc::clone(&self).ask_once(market.clone()));
         }
     }
@@ -137,7 +144,7 @@ impl Positions {
             tags: Default::default(),
         };
         // A batch is enough to make the router ask each worker for less than the limit.
-        let searches = vec![search; if network.chance(0.03) { 30 } else { 1 }];
+        let searches = vec![search; if network.chance(0.01) { 30 } else { 1 }];
         let started = self.state.lock().tick();
         let ask = |router: Router| {
             let market = market.clone();

@@ -71,7 +71,7 @@ fn positions_go_on_while_the_store_is_down() {
 #[test]
 fn after_everything_is_killed_one_worker_on_a_new_port_serves_within_seconds() {
     scenario(async |world, _| {
-        world::everyone().for_each(|name| world.process(name).crash());
+        world.everyone().for_each(|name| world.process(name).crash());
         [STORE, GATEWAYS[0], GATEWAYS[1]].into_iter().for_each(|name| world.start(name, false));
         world.start("w1", true);
         sleep(DEAD_AFTER * 2).await;

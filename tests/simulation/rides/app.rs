@@ -1,7 +1,11 @@
 //! What a gateway does for riders, drivers and ops. Every answer is shown to the judge.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
+use hexhail_dispatch::fare;
 use hexhail_protocol::{
     Code, DriverId, Name, Point, Problem, Span,
     id::RiderId,
@@ -15,8 +19,14 @@ use hexhail_ring::{Found, Router};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::judge::{Judge, Listing};
-use crate::world::{GATEWAYS, World};
+use super::{
+    bills,
+    judge::{Judge, Listing},
+};
+use crate::{
+    faults::Weather,
+    world::{GATEWAYS, World},
+};
 
 /// Rides go by `xl`, so that the drivers whom the judge of positions watches get no offers.
 const PRODUCT: (&str, ProductCode) = ("xl", ProductCode(1));
@@ -26,6 +36,11 @@ pub struct App {
     pub market: Name,
     pub patience: Patience,
     pub judge: Mutex<Judge>,
+    /// No call may fail.
+    pub calm: bool,
+    /// Riders start nothing new.
+    pub closing: AtomicBool,
+    by_card: bool,
 }
 
 fn gateway_down() -> Problem {
@@ -47,16 +62,35 @@ where
 {
     loop {
         match call().await {
-            Err(problem) if problem.code.is_passing() => sleep(Duration::from_millis(200)).await,
+            Err(problem) if problem.code.is_passing() => sleep(Duration::from_millis(400)).await,
             outcome => return outcome,
         }
     }
 }
 
 impl App {
-    pub fn new(world: &Arc<World>, market: &'static str, patience: Patience) -> Arc<Self> {
+    /// A script has no weather, and its riders pay cash.
+    pub fn new(
+        world: &Arc<World>,
+        market: &'static str,
+        patience: Patience,
+        weather: Option<Weather>,
+    ) -> Arc<Self> {
         let (world, market) = (Arc::clone(world), Name::known(market));
-        Arc::new(Self { world, market, patience, judge: Default::default() })
+        let (judge, closing, calm) =
+            (Mutex::default(), false.into(), weather == Some(Weather::Calm));
+        Arc::new(Self { world, market, patience, judge, calm, closing, by_card: weather.is_some() })
+    }
+
+    /// Checks a tariff against the settings that it says it is from.
+    pub fn check_tariff(&self, Quote { tariff, product, self_service, .. }: &Quote) {
+        let edition = self.world.edition(Some(tariff.policy_version));
+        let mut due = fare::tariff(&edition, &self.market, product, tariff.multiplier);
+        if *self_service {
+            // A bike is paid for by time alone.
+            (due.per_km, due.metered_cap) = (0, None);
+        }
+        assert_eq!(*tariff, due);
     }
 
     pub fn random(&self) -> u128 {
@@ -154,7 +188,7 @@ impl App {
             rider: quote.rider.clone(),
             key: quote.id.to_string().parse().unwrap(),
             quote: quote.id.clone(),
-            payment_method: None,
+            payment_method: self.by_card.then(|| bills::card(quote.id.token())),
             trip: TripId::new(self.market.clone(), self.world.network.now(), self.random()),
             patience: self.patience,
             queue_max: 1000,
@@ -167,6 +201,7 @@ impl App {
     pub async fn hail(&self, rider: &str, pickup: Point) -> Arc<Trip> {
         let call = self.ask_for_quote(&rider.parse().unwrap(), pickup);
         let quote = persist(|| self.owner(call.clone())).await.unwrap();
+        self.check_tariff(&quote);
         persist(|| self.confirm(&quote)).await.unwrap()
     }
 
@@ -178,7 +213,11 @@ impl App {
     }
 
     pub async fn trip(&self, id: &TripId) -> Arc<Trip> {
-        persist(|| self.about_trip(GetTrip { trip: id.clone(), actor: ops() })).await.unwrap()
+        let known = self.judge.lock().latest(id).map_or(0, |trip| trip.version);
+        let trip = persist(|| self.about_trip(GetTrip { trip: id.clone(), actor: ops() })).await;
+        let trip = trip.unwrap_or_else(|problem| panic!("a trip was lost: {problem}"));
+        assert!(trip.version >= known, "version {known} was lost: {trip:?}");
+        trip
     }
 
     pub async fn driver(&self, id: &DriverId) -> Result<DriverState, Problem> {

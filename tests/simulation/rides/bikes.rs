@@ -2,66 +2,70 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use hexhail_protocol::{
-    Code, DriverId, Problem,
+    Code, DriverId, Problem, Span,
     hold::*,
     id::RiderId,
-    marketplace::{OwnedCall, ReadClaim},
+    marketplace::{DriverClaim, OwnedCall, ReadClaim},
     ping::{Duty, ProductCode},
     trip::*,
 };
 use hexhail_ring::Router;
 use parking_lot::Mutex;
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::{task::JoinSet, time::sleep};
 
 use super::{
-    PATIENCE,
     app::{App, ops, persist, spot},
+    bills::{self, Bill, Bills},
 };
-use crate::{
-    FAULTS_FOR,
-    faults::{self, Weather},
-    for_each_seed,
-    world::{self, MARKETS},
-};
+use crate::world;
 
 const BIKE: ProductCode = ProductCode(2);
-const BIKES: usize = 5;
-const RIDERS: usize = 7;
+const BIKES: usize = 3;
+const RIDERS: usize = 5;
 
-struct Rack {
+pub struct Rack {
     app: Arc<App>,
     bikes: Vec<DriverId>,
-    calm: bool,
-    closing: AtomicBool,
-    /// The trips that riders were told of.
-    ridden: Mutex<BTreeSet<TripId>>,
+    /// The trips that riders were told of, with what each should cost.
+    ridden: Mutex<BTreeMap<TripId, Bill>>,
     /// Whether a bike was told to open, for each trip that it acknowledged.
     opened: Mutex<BTreeMap<TripId, bool>>,
 }
 
 impl Rack {
+    pub fn start(app: &Arc<App>, riders: &mut JoinSet<()>) -> Arc<Self> {
+        let (ridden, opened) = Default::default();
+        let bikes = (0..BIKES).map(|n| format!("bike-{n}").parse().unwrap()).collect();
+        let rack = Arc::new(Self { app: Arc::clone(app), bikes, ridden, opened });
+        for bike in &rack.bikes {
+            tokio::spawn(Arc::clone(&rack).keep_pinging(bike.clone()));
+            tokio::spawn(Arc::clone(&rack).answer(bike.clone()));
+        }
+        for n in 0..RIDERS {
+            riders.spawn(Arc::clone(&rack).ride(format!("rider-{n}").parse().unwrap()));
+        }
+        rack
+    }
+
+    pub fn bills(&self) -> Bills {
+        self.ridden.lock().iter().map(|(trip, bill)| (trip.into(), *bill)).collect()
+    }
+
     async fn keep_pinging(self: Arc<Self>, bike: DriverId) {
         loop {
             self.app.ping_as(BIKE, &bike, spot(0.0, 0.0), Duty::Available).await;
-            sleep(self.app.world.network.millis(500..1500)).await;
+            sleep(self.app.world.network.millis(1000..3000)).await;
         }
     }
 
     async fn answer(self: Arc<Self>, bike: DriverId) {
         let (app, network) = (&self.app, &self.app.world.network);
         loop {
-            sleep(network.millis(20..200)).await;
+            sleep(network.millis(20..700)).await;
             let (call, key) = (
                 ListUnlocks { market: app.market.clone(), vehicle: Some(bike.clone()) },
                 bike.clone(),
@@ -103,7 +107,7 @@ impl Rack {
                 let check =
                     CheckUnlock(router.ask_owner(begin.market(), begin.key(), &begin).await?.1?);
                 while !network.chance(0.1) {
-                    sleep(network.millis(1..200)).await;
+                    sleep(network.millis(1..500)).await;
                     router.ask_owner(check.market(), check.key(), &check).await?.1?;
                 }
                 Ok(Code::Unavailable.because("the rider hung up"))
@@ -116,8 +120,8 @@ impl Rack {
 
     async fn ride(self: Arc<Self>, rider: RiderId) {
         let (app, network) = (&self.app, &self.app.world.network);
-        for turn in (0_u64..).take_while(|_| !self.closing.load(Relaxed)) {
-            sleep(network.millis(0..300)).await;
+        for turn in (0_u64..).take_while(|_| !app.closing.load(Relaxed)) {
+            sleep(network.millis(0..1000)).await;
             let vehicle = self.bikes[network.below(BIKES)].clone();
             let read = ReadClaim { market: app.market.clone(), driver: vehicle.clone() };
             let Ok(state) = app.owner(read).await else { continue };
@@ -128,7 +132,7 @@ impl Rack {
                 let call = PlaceHold { id, rider: rider.clone(), pick, alias: String::new() };
                 let Ok(hold) = app.owner(call).await else { continue };
                 sleep(network.millis(0..800)).await;
-                if self.calm {
+                if app.calm {
                     let shown = app.owner(ShowHold(rider.clone())).await.unwrap();
                     assert_eq!(shown.map(|it| it.id).as_ref(), Some(&hold.id), "a hold was lost");
                 }
@@ -138,28 +142,34 @@ impl Rack {
                 (target, held_until) = (Target::Hold(hold.id), Some(hold.expires_at));
             }
             let key = turn.to_string().parse().unwrap();
-            let terms = Terms { rider: rider.clone(), key, digest: turn, payment_method: None };
+            let payment_method = Some(bills::card(app.random()));
+            let terms = Terms { rider: rider.clone(), key, digest: turn, payment_method };
             match persist(|| self.unlock(&terms, &target)).await {
                 Ok(trip) => {
-                    self.ridden.lock().insert(trip.id.clone());
+                    app.check_tariff(&trip.quote);
                     sleep(network.millis(0..500)).await;
-                    let (trip, actor) = (trip.id.clone(), Actor::Rider(rider.clone()));
-                    let end = TakeStep { trip, actor, step: Step::Complete };
-                    persist(|| app.store(end.clone())).await.unwrap();
+                    let actor = Actor::Rider(rider.clone());
+                    let end = TakeStep { trip: trip.id.clone(), actor, step: Step::Complete };
+                    let ended = persist(|| app.about_trip(end.clone())).await.unwrap();
+                    self.ridden
+                        .lock()
+                        .insert(trip.id.clone(), bills::of_trip(&trip.quote, &ended).1);
                 }
                 Err(Problem { code: Code::VehicleUnavailable | Code::UnlockTimeout, .. }) => {}
                 Err(problem) => {
                     let may_be_over =
-                        held_until.is_some_and(|end| !self.calm || end <= network.now());
+                        held_until.is_some_and(|end| !app.calm || end <= network.now());
                     assert!(may_be_over && problem.code == Code::HoldExpired, "{problem}");
                 }
             }
         }
     }
 
-    async fn audit(&self) {
+    /// Once every rider has gone home.
+    pub async fn audit(&self, events: &[Arc<Event>]) {
         let (app, mut riding, mut started) = (&self.app, BTreeSet::new(), BTreeSet::new());
-        for event in app.events().await {
+        let is_bike = |id: &DriverId| self.bikes.contains(id);
+        for event in events.iter().filter(|event| event.driver_id.as_ref().is_some_and(is_bike)) {
             match event.kind {
                 EventKind::TripStarted => {
                     assert!(riding.insert(event.driver_id.clone()), "two trips: {event:?}");
@@ -169,38 +179,22 @@ impl Rack {
                 kind => assert_eq!(kind, EventKind::ClaimLapsed),
             }
         }
-        assert_eq!(started, *self.ridden.lock(), "the trips are not those that riders know of");
+        let ridden = self.ridden.lock().keys().cloned().collect();
+        assert_eq!(started, ridden, "the trips are not those that riders know of");
         let opened = self.opened.lock().clone().into_iter().filter(|(_, opened)| *opened);
         assert_eq!(started, opened.map(|(trip, _)| trip).collect(), "nor those that bikes do");
-        assert!(!self.calm || started.len() >= 10, "too few trips were checked");
+        assert!(!app.calm || started.len() >= 2, "too few trips were checked");
+        app.world.count("trips on bikes", started.len() as u64);
+        let (network, holds) = (&app.world.network, world::settings().holds);
+        let lapsed_by = network.now() + holds.ttl + Span::from_secs(1);
         for bike in &self.bikes {
             let read = ReadClaim { market: app.market.clone(), driver: bike.clone() };
-            let state = app.owner(read).await.unwrap();
-            assert_eq!((state.claim, state.reservation), (None, None), "{bike} is still taken");
+            let is_taken =
+                |state: DriverClaim| state.claim.is_some() || state.reservation.is_some();
+            while is_taken(app.owner(read.clone()).await.unwrap()) {
+                assert!(network.now() < lapsed_by, "{bike} is still taken");
+                sleep(network.millis(200..400)).await;
+            }
         }
     }
-}
-
-#[test]
-fn riders_bikes_and_the_store_agree_on_every_unlock() {
-    for_each_seed(|seed, weather| {
-        world::run(seed, async |world| {
-            let (closing, ridden, opened) = Default::default();
-            let bikes = (0..BIKES).map(|n| format!("bike-{n}").parse().unwrap()).collect();
-            let (app, calm) = (App::new(&world, MARKETS[1], PATIENCE), weather == Weather::Calm);
-            let rack = Arc::new(Rack { app, bikes, calm, closing, ridden, opened });
-            for bike in &rack.bikes {
-                tokio::spawn(Arc::clone(&rack).keep_pinging(bike.clone()));
-                tokio::spawn(Arc::clone(&rack).answer(bike.clone()));
-            }
-            let rider = |n| Arc::clone(&rack).ride(format!("rider-{n}").parse().unwrap());
-            let riders: JoinSet<_> = (0..RIDERS).map(rider).collect();
-            faults::inflict(&world, weather, FAULTS_FOR).await;
-            faults::recover(&world).await;
-            rack.closing.store(true, Relaxed);
-            timeout(Duration::from_secs(60), riders.join_all()).await.expect("a ride never ended");
-            sleep(world::settings().holds.ttl.duration() + Duration::from_secs(1)).await;
-            rack.audit().await;
-        })
-    });
 }

@@ -6,16 +6,20 @@ use std::{
     sync::Arc,
 };
 
-use hexhail_protocol::{DriverId, Span, Timestamp, trip::*};
+use hexhail_protocol::{DriverId, Span, Timestamp, payment::PaymentId, trip::*};
+
+use super::bills::{self, Bills};
 
 #[derive(Default)]
 pub struct Judge {
     trips: BTreeMap<(TripId, u64), Arc<Trip>>,
-    confirmed: BTreeMap<QuoteId, TripId>,
+    confirmed: BTreeMap<QuoteId, (TripId, Quote)>,
     /// For each of a driver's claims, from the first answer that showed it to the last request
     /// that found it. It surely held for all of that time.
     spells: BTreeMap<DriverId, BTreeMap<ClaimId, Range<Timestamp>>>,
     pub listings: Vec<Listing>,
+    /// The payments that ops have tried to write off.
+    pub written_off: BTreeSet<PaymentId>,
 }
 
 /// A nearby answer.
@@ -32,7 +36,8 @@ const NEVER: i64 = i64::MAX / 2;
 
 impl Judge {
     pub fn confirmed(&mut self, quote: &Quote, trip: &Trip) {
-        let first = self.confirmed.entry(quote.id.clone()).or_insert_with(|| trip.id.clone());
+        let made = || (trip.id.clone(), quote.clone());
+        let (first, _) = self.confirmed.entry(quote.id.clone()).or_insert_with(made);
         assert_eq!(*first, trip.id, "a retry made a second trip");
         assert_eq!(*trip.quote, *quote, "a trip has another price than its rider was quoted");
     }
@@ -41,6 +46,16 @@ impl Judge {
         let first =
             self.trips.entry((trip.id.clone(), trip.version)).or_insert_with(|| Arc::clone(trip));
         assert_eq!(first, trip, "one version of a trip was told in two ways");
+    }
+
+    pub fn latest(&self, id: &TripId) -> Option<&Arc<Trip>> {
+        self.trips.range((id.clone(), 0)..=(id.clone(), u64::MAX)).next_back().map(|(_, trip)| trip)
+    }
+
+    /// Once every trip has ended.
+    pub fn bills(&self) -> Bills {
+        let bill = |(id, quote): &(TripId, Quote)| bills::of_trip(quote, self.latest(id).unwrap());
+        self.confirmed.values().map(bill).collect()
     }
 
     pub fn told_driver(&mut self, record: &DriverRecord, asked: Timestamp, told: Timestamp) {
@@ -111,8 +126,13 @@ fn replay(events: &[Arc<Event>]) -> Busy {
         let spells = busy.entry(driver.clone()).or_default();
         use EventKind::*;
         match kind {
-            TripAccepted if event.by == Party::Driver => assert_eq!(pairs.get(driver), Some(&trip)),
-            OfferMade | TripAccepted => {
+            TripAccepted if event.by == Party::Driver => {
+                assert_eq!(pairs.get(driver), Some(&trip), "accepted with no open offer: {event:?}")
+            }
+            // Only a bike's trip starts at its first version.
+            OfferMade | TripAccepted | TripStarted
+                if *kind != TripStarted || event.version == Some(1) =>
+            {
                 assert!(*kind != OfferMade || offered.insert((trip, driver)), "again: {event:?}");
                 assert!(pairs.values().all(|other| *other != trip), "two drivers: {event:?}");
                 assert_eq!(pairs.insert(driver, trip), None, "two trips: {event:?}");

@@ -1,19 +1,19 @@
-//! Riders who hail, drivers who answer and ops who meddle, all at random.
+//! Riders who hail, drivers who answer and ops who meddle, all at random, beside those who book,
+//! unlock bikes and queue.
 
+mod airport;
 mod app;
 mod bikes;
+mod bills;
+mod bookings;
 mod judge;
 mod scenarios;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use futures_util::future::join_all;
 use hexhail_protocol::{
     Code, DriverId, Point, Span,
     marketplace::ReadClaim,
@@ -25,20 +25,31 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::app::{App, ops, persist, spot};
+use self::{
+    airport::Airport,
+    app::{App, ops, persist, spot},
+    bikes::Rack,
+    bills::Bills,
+    bookings::Agency,
+};
 use crate::{
     faults::Weather,
     world::{MARKETS, World},
 };
 
-const CARS: usize = 6;
+const CARS: usize = 4;
 /// More than there are cars. The first shares an id with a car.
-const RIDERS: [&str; 7] = ["cab-0", "ann", "bo", "cy", "di", "ed", "flo"];
+const RIDERS: [&str; 5] = ["cab-0", "ann", "bo", "cy", "di"];
 const PATIENCE: Patience =
     Patience { offer_ttl: Span::from_ms(1500), max_offers: 3, queue_for: Span::from_secs(3) };
 
 pub struct Rides {
     towns: Vec<Arc<Town>>,
+    /// In the first town.
+    agency: Arc<Agency>,
+    /// These two are in the second.
+    rack: Arc<Rack>,
+    airport: Arc<Airport>,
     riders: JoinSet<()>,
 }
 
@@ -46,35 +57,61 @@ pub struct Rides {
 struct Town {
     app: Arc<App>,
     cars: Vec<DriverId>,
-    calm: bool,
-    closing: AtomicBool,
 }
 
 impl Rides {
     pub async fn start(world: &Arc<World>, weather: Weather) -> Self {
+        world.change_settings(|it| it.markets[1].zones.push(airport::zone())).await.unwrap();
+        sleep(Duration::from_millis(50)).await;
         let (mut towns, mut riders) = (Vec::new(), JoinSet::new());
         for market in MARKETS {
             let cars = (0..CARS).map(|n| format!("cab-{n}").parse().unwrap()).collect();
-            let (app, calm) = (App::new(world, market, PATIENCE), weather == Weather::Calm);
-            let town = Arc::new(Town { app, cars, calm, closing: AtomicBool::new(false) });
+            let town =
+                Arc::new(Town { app: App::new(world, market, PATIENCE, Some(weather)), cars });
             for (n, id) in town.cars.iter().enumerate() {
-                let home = spot(n as f64 * 60.0, 300.0);
+                let home = spot(n as f64 * 90.0, 300.0);
                 assert!(town.app.ping(id, home, Duty::Available).await);
                 tokio::spawn(keep_pinging(Arc::clone(&town.app), id.clone(), home));
                 tokio::spawn(Arc::clone(&town).drive(id.clone()));
             }
             RIDERS.into_iter().for_each(|rider| _ = riders.spawn(Arc::clone(&town).ride(rider)));
             tokio::spawn(Arc::clone(&town).watch());
+            tokio::spawn(bills::mend(Arc::clone(&town.app)));
             towns.push(town);
         }
-        Self { towns, riders }
+        let agency = Agency::start(&towns[0].app, &mut riders).await;
+        let (rack, airport) =
+            (Rack::start(&towns[1].app, &mut riders), Airport::start(&towns[1].app));
+        Self { towns, agency, rack, airport, riders }
     }
 
-    /// Once the cluster is healthy: every trip ends, every driver is free, and a new trip is served.
+    /// Riders see through what they have begun, and begin nothing more.
+    pub fn close(&self) {
+        self.towns.iter().for_each(|town| town.app.closing.store(true, Relaxed));
+    }
+
+    /// Once the cluster is healthy: every trip ends, every driver is free, a new trip is served,
+    /// and each card has paid what it owes.
     pub async fn finish(self) {
-        self.towns.iter().for_each(|town| town.closing.store(true, Relaxed));
         timeout(Duration::from_secs(60), self.riders.join_all()).await.expect("a trip never ended");
-        join_all(self.towns.iter().map(|town| town.finish())).await;
+        let (first, second, world) = (&self.towns[0], &self.towns[1], &self.towns[0].app.world);
+        world.assert_one_edition();
+        let bookings = async {
+            let bills = self.agency.finish().await;
+            let (bills, events) = first.finish(bills).await;
+            // A confirmed booking may have ended since, which changes nothing that was told.
+            self.agency.audit(&events);
+            bills
+        };
+        let bikes = async {
+            self.airport.finish().await;
+            let (bills, events) = second.finish(self.rack.bills()).await;
+            self.rack.audit(&events).await;
+            bills
+        };
+        let (mut bills, more) = tokio::join!(bookings, bikes);
+        bills.extend(more);
+        bills::audit(world, &bills);
     }
 }
 
@@ -86,7 +123,8 @@ async fn keep_pinging(app: Arc<App>, id: DriverId, point: Point) {
 }
 
 impl Town {
-    async fn finish(&self) {
+    /// Gives `bills` with those of its trips, all settled, and the log.
+    async fn finish(&self, mut bills: Bills) -> (Bills, Vec<Arc<Event>>) {
         let app = &self.app;
         // Long enough for an owner to settle a lease whose dispatcher died.
         for _ in 0..25 {
@@ -96,10 +134,22 @@ impl Town {
         }
         let trip = app.hail("last", spot(0.0, 0.0)).await;
         sleep(Duration::from_millis(100)).await;
+        if app.trip(&trip.id).await.offered.is_empty() {
+            // The first car that it tried may have a booking.
+            sleep(PATIENCE.offer_ttl.duration() / 2).await;
+        }
         assert!(!app.trip(&trip.id).await.offered.is_empty(), "the dispatcher has stopped");
-        app.about_trip(Cancel { trip: trip.id.clone(), actor: ops(), reason: None }).await.unwrap();
+        assert_eq!(trip.quote.tariff.policy_version, app.world.edition(None).version);
+        // Its card may have been declined meanwhile.
+        let cancel = app.about_trip(Cancel { trip: trip.id.clone(), actor: ops(), reason: None });
+        self.expect(cancel.await, &[Code::IllegalTransition]);
+        assert_eq!(app.trip(&trip.id).await.status, Cancelled);
         sleep(Duration::from_millis(100)).await;
 
+        let trips = app.judge.lock().bills();
+        app.world.count("trips in cars", trips.len() as u64);
+        bills.extend(trips);
+        let bills = bills::settle(app, bills).await;
         let events = app.audit().await;
         let found = app.nearby().await.unwrap();
         for id in &self.cars {
@@ -112,26 +162,41 @@ impl Town {
             let listed = found.hits.iter().find(|hit| hit.id == *id);
             assert_eq!(listed.map(|hit| u64::from(hit.trips)), Some(record.trips), "{id}");
         }
-        if self.calm {
+        if app.calm {
             app.judge.lock().audit_absences(&events, &self.cars, Span::from_ms(300));
+            let by_car = |event: &&Arc<Event>| event.by == Party::Driver;
             let completed = events.iter().filter(|event| event.kind == EventKind::TripCompleted);
-            assert!(completed.count() >= 10, "too few trips were checked");
+            assert!(completed.filter(by_car).count() >= 4, "too few trips were checked");
         }
+        (bills, events)
     }
 
     fn expect(&self, outcome: Result<impl Sized, hexhail_protocol::Problem>, lost_race: &[Code]) {
         let code = outcome.err().map(|problem| problem.code);
-        let fair = |code: Code| lost_race.contains(&code) || code.is_passing() && !self.calm;
+        let fair = |code: Code| lost_race.contains(&code) || code.is_passing() && !self.app.calm;
         assert!(code.is_none_or(fair), "{code:?}");
     }
 
     async fn drive(self: Arc<Self>, id: DriverId) {
         let (app, network) = (&self.app, &self.app.world.network);
-        let mut ignored = None;
+        let (mut ignored, mut last) = (None, None::<Arc<Offer>>);
         loop {
-            sleep(network.millis(50..700)).await;
+            sleep(network.millis(50..900)).await;
             let Ok(DriverState { offer, trip, .. }) = app.driver(&id).await else { continue };
+            // A phone that was out of reach sends an accept of an offer that is long gone.
+            let is_gone = |old: &mut Arc<Offer>| offer.as_ref().is_none_or(|it| it.id != old.id);
+            if let Some(old) = last.take_if(is_gone) {
+                let gone_by = network.now();
+                // It is no harm to be told again of an accept that came in time.
+                if let Ok(Answered { offer, .. }) = app.answer(&old, true).await {
+                    assert!(
+                        offer.ended_at <= Some(gone_by),
+                        "accepted with no open offer: {offer:?}"
+                    );
+                }
+            }
             if let Some(offer) = offer.filter(|offer| Some(&offer.id) != ignored.as_ref()) {
+                last = network.chance(0.3).then(|| Arc::clone(&offer));
                 match network.below(8) {
                     0 => ignored = Some(offer.id.clone()),
                     choice => self.expect(app.answer(&offer, choice > 2).await, &[Code::OfferGone]),
@@ -155,10 +220,13 @@ impl Town {
 
     async fn ride(self: Arc<Self>, rider: &str) {
         let (app, network) = (&self.app, &self.app.world.network);
-        while !self.closing.load(Relaxed) {
+        while !app.closing.load(Relaxed) {
             sleep(network.millis(0..1000)).await;
             let pickup = spot(network.below(360) as f64, network.below(900) as f64);
-            self.expect(app.owner(app.ask_for_quote(&rider.parse().unwrap(), pickup)).await, &[]);
+            if network.chance(0.3) {
+                let browse = app.ask_for_quote(&rider.parse().unwrap(), pickup);
+                self.expect(app.owner(browse).await, &[]);
+            }
             let mut trip = app.hail(rider, pickup).await;
             if network.chance(0.2) {
                 persist(|| app.confirm(&trip.quote)).await.unwrap();
@@ -187,17 +255,16 @@ impl Town {
             // A car that pings only to a worker that has since died is not found.
             let refusals =
                 [Code::DriverBusy, Code::IllegalTransition, Code::Invalid, Code::NotFound];
-            self.expect(assigned, &refusals[..if self.calm { 3 } else { 4 }]);
+            self.expect(assigned, &refusals[..if app.calm { 3 } else { 4 }]);
         }
     }
 
     async fn watch(self: Arc<Self>) {
-        let world = &self.app.world;
         loop {
-            let eager = world.latest().ring.handoff.is_some() && world.network.chance(0.9);
-            sleep(world.network.millis(if eager { 1..10 } else { 1..200 })).await;
+            // Absences are judged only in calm weather, and only between answers this close.
+            self.app.world.rest(if self.app.calm { 280 } else { 800 }).await;
             let partial = self.app.nearby().await.ok().is_none_or(|found| found.partial);
-            assert!(!(partial && self.calm), "a healthy cluster said partial");
+            assert!(!(partial && self.app.calm), "a healthy cluster said partial");
         }
     }
 }

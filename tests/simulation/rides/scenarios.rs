@@ -30,7 +30,7 @@ const AIRPORT: &str = r#"{"type": "Polygon", "coordinates":
 
 fn scenario(script: impl AsyncFnOnce(&Arc<App>, &Arc<World>)) {
     world::run(0, async |world| {
-        let app = App::new(&world, MARKETS[0], Patience::from(&world::settings().dispatch));
+        let app = App::new(&world, MARKETS[0], Patience::from(&world::settings().dispatch), None);
         script(&app, &world).await;
         app.audit().await;
     });
