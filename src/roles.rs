@@ -115,6 +115,7 @@ impl Uplink {
             tls: context.config.gateway.tls()?,
             behind_proxy: context.config.gateway.behind_proxy,
             identity: context.config.identity.clone(),
+            limits: context.config.limits,
             ping_log: context.config.ping_log.clone(),
             token_key: context.dir.token_key()?,
             node_keys: context.dir.gateway_keys()?,

@@ -25,7 +25,9 @@ type FieldError = serde_path_to_error::Error<serde_json::Error>;
 
 /// Of a choice that has the wrong type, the reader of text says only "expected value".
 fn reworded<'a, T: Deserialize<'a>>(text: &str, error: FieldError) -> FieldError {
-    let tree = error.inner().is_syntax().then(|| text.parse::<serde_json::Value>().ok()).flatten();
+    // A tree may take a hundred times the memory of its text.
+    let is_worthwhile = error.inner().is_syntax() && text.len() <= crate::limits::SMALL_BYTES;
+    let tree = is_worthwhile.then(|| text.parse::<serde_json::Value>().ok()).flatten();
     tree.and_then(|tree| serde_path_to_error::deserialize::<_, T>(tree).err()).unwrap_or(error)
 }
 

@@ -6,6 +6,7 @@
 
 mod access;
 mod alias;
+mod backlog;
 mod board;
 mod cadence;
 mod caller;
@@ -17,6 +18,7 @@ mod http;
 mod hush;
 mod identity;
 mod json;
+mod limits;
 mod map;
 mod metrics;
 mod nearby;
@@ -35,7 +37,17 @@ mod whereabouts;
 mod within;
 
 pub use identity::IdentityConfig;
+pub use limits::LimitsConfig;
 pub use ping_log::PingLogConfig;
 pub use server::{Gateway, GatewayConfig, PublicTls, StartError};
 pub use tokens::Tokens;
 pub use web::{Demo, WebConfig};
+
+/// What reads callers' text, for the fuzz targets.
+#[doc(hidden)]
+pub mod readers {
+    pub use crate::{
+        json::{check_ping, entries, fleet_ping, ping, up},
+        tracker::read as tracker,
+    };
+}

@@ -123,26 +123,6 @@ impl Metrics {
     }
 }
 
-/// One open connection, counted until this is dropped.
-pub struct Seat(Gauge);
-
-impl Seat {
-    /// For each of HTTP, WebSocket, QUIC and event streams.
-    const TAKEN_MAX: i64 = 100_000;
-
-    /// `None` when the interface is full.
-    pub fn take(gauge: &Gauge) -> Option<Self> {
-        let (taken, seat) = (gauge.inc(), Self(gauge.clone()));
-        (taken < Self::TAKEN_MAX).then_some(seat)
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -156,15 +136,5 @@ mod tests {
                 format!("hexhail_gateway_pings_total{{verdict=\"{verdict}\"}} {}", place + 1);
             assert!(metrics.render(&[]).contains(&line), "{line}");
         }
-    }
-
-    #[test]
-    fn a_full_interface_takes_a_connection_only_after_one_ends() {
-        let gauge = Gauge::default();
-        gauge.set(Seat::TAKEN_MAX - 1);
-        let last = Seat::take(&gauge).unwrap();
-        assert!(Seat::take(&gauge).is_none());
-        drop(last);
-        assert!(Seat::take(&gauge).is_some());
     }
 }

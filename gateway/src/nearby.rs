@@ -12,7 +12,7 @@ use hexhail_protocol::{
         millimetres,
     },
     public::{HITS_PER_CALL_MAX, NearbyReply, QUERIES_PER_CALL_MAX},
-    settings::{BadSetting, Edition, within},
+    settings::{BadSetting, Edition, TAGS_MAX, within},
 };
 
 use crate::{alias::Aliases, caller::Caller, rate::Rate, shared::Shared};
@@ -24,6 +24,9 @@ const APPROACH_MM_PER_S: u32 = 6000;
 
 fn check_size(queries: &[Nearby]) -> Result<(), BadSetting> {
     within("the number of queries", queries.len(), 0..=QUERIES_PER_CALL_MAX)?;
+    // A tag takes twelve times more memory here than on the wire.
+    let tags = queries.iter().map(|query| query.tags.len()).sum();
+    within("the number of tags", tags, 0..=QUERIES_PER_CALL_MAX * TAGS_MAX)?;
     // A limit out of range is that query's own fault.
     let limits = queries.iter().map(|query| query.limit as usize);
     let hits = limits.filter(|limit| *limit <= LIMIT_MAX.into()).sum();

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use hexhail_protocol::{Code, Problem, Span, Timestamp, id::Subject, settings};
 
+use crate::LimitsConfig;
+
 /// Riders who have asked within the last few seconds.
 const RIDERS_MAX: usize = 200_000;
 const SWEEP_EVERY: Span = Span::from_secs(1);
@@ -19,6 +21,11 @@ pub struct Rate {
 impl Rate {
     /// Far above any person's pace. The store keeps each quote, and one rider must not fill it.
     pub const QUOTES: Self = Self { per_s: 100.0, burst: 1000, note: "for quotes" };
+
+    pub fn searches(limits: &LimitsConfig) -> Self {
+        let per_s = limits.searches_per_s.get();
+        Self { per_s: per_s.into(), burst: per_s.saturating_mul(10), note: "limits.searches_per_s" }
+    }
 
     pub fn nearby(rules: &settings::Nearby) -> Self {
         let note = "nearby.rider_per_s, nearby.rider_burst";

@@ -37,6 +37,7 @@ pub struct GatewayConfig {
     pub ping_log: PingLogConfig,
     pub token_key: Vec<u8>,
     pub identity: IdentityConfig,
+    pub limits: crate::LimitsConfig,
     pub node_keys: NodeKeys,
     pub web: crate::WebConfig,
 }
@@ -96,8 +97,8 @@ impl Gateway {
         let quic_addr = socket.local_addr().map_err(no_quic)?;
         let quic = stream::quic::endpoint(socket, quic_tls, &config.token_key).map_err(no_quic)?;
 
-        let mut shared =
-            Shared::new(router, &config.token_key, provider, config.quic_endpoint(quic_addr));
+        let way_in = config.quic_endpoint(quic_addr);
+        let mut shared = Shared::new(router, &config.token_key, provider, way_in, config.limits);
         let log = PingLog::open(&config.ping_log, &shared.metrics).or(Err(StartError::PingLog))?;
         if let Some((log, publisher)) = log {
             shared.ping_log = Some(log);
@@ -205,6 +206,7 @@ mod tests {
             token_key: vec![7; 32],
             identity: IdentityConfig::default(),
             node_keys: NodeKeys::generate().unwrap().0,
+            limits: Default::default(),
             web: Default::default(),
         }
     }

@@ -10,13 +10,21 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Tokens, access::Restrictions, alias::AliasKey, board::Board, gather::Gatherer, hush::Hush,
-    identity::Provider, metrics::Metrics, rate::RiderRates, searches::Searches,
-    stream::Switchboard, tracker::LinkKey,
+    Tokens,
+    access::Restrictions,
+    alias::AliasKey,
+    board::Board,
+    gather::Gatherer,
+    hush::Hush,
+    identity::Provider,
+    limits::{Limits, LimitsConfig},
+    metrics::Metrics,
+    rate::RiderRates,
+    searches::Searches,
+    stream::Switchboard,
+    tracker::LinkKey,
 };
 
-/// The bytes of large HTTP bodies that may be half read at once.
-const UPLOAD_BYTES_MAX: usize = 256 << 20;
 /// Ops calls whose audit entries the store does not have yet.
 const UNSAVED_AUDITS_MAX: usize = 4096;
 
@@ -29,6 +37,7 @@ pub struct Shared {
     pub alias_key: AliasKey,
     pub rider_rates: Mutex<RiderRates>,
     pub quote_rates: Mutex<RiderRates>,
+    pub search_rates: Mutex<RiderRates>,
     pub board: Arc<Board>,
     pub searches: Searches,
     pub holds: crate::holds::Local,
@@ -38,7 +47,7 @@ pub struct Shared {
     pub ping_log: Option<crate::ping_log::PingLog>,
     pub web: crate::web::Web,
     pub quic: QuicEndpoint,
-    pub upload_bytes: Semaphore,
+    pub limits: Limits,
     pub audit_room: Arc<Semaphore>,
     /// The open streams, which a stopping gateway waits for.
     pub streams: TaskTracker,
@@ -56,6 +65,7 @@ impl Shared {
         token_key: &[u8],
         provider: Option<Provider>,
         quic: QuicEndpoint,
+        limits: LimitsConfig,
     ) -> Self {
         Self {
             router,
@@ -66,6 +76,7 @@ impl Shared {
             alias_key: AliasKey::derive(token_key),
             rider_rates: Mutex::default(),
             quote_rates: Mutex::default(),
+            search_rates: Mutex::default(),
             board: Arc::default(),
             searches: Searches::default(),
             holds: Default::default(),
@@ -75,7 +86,7 @@ impl Shared {
             ping_log: None,
             web: Default::default(),
             quic,
-            upload_bytes: Semaphore::new(UPLOAD_BYTES_MAX),
+            limits: Limits::new(limits),
             audit_room: Arc::new(Semaphore::new(UNSAVED_AUDITS_MAX)),
             streams: TaskTracker::new(),
             stopping: CancellationToken::new(),

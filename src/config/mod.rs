@@ -8,7 +8,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hexhail_gateway::{IdentityConfig, PingLogConfig, PublicTls, WebConfig};
+use hexhail_gateway::{IdentityConfig, LimitsConfig, PingLogConfig, PublicTls, WebConfig};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
 use hexhail_trip_store::{Outside, Payments, Webhook};
@@ -22,6 +22,7 @@ pub struct Config {
     pub settings: Settings,
     pub gateway: Gateway,
     pub identity: IdentityConfig,
+    pub limits: LimitsConfig,
     pub log: Log,
     pub outside: Outside,
     pub ping_log: PingLogConfig,
@@ -56,6 +57,7 @@ impl Secrets {
 struct Local {
     gateway: Gateway,
     identity: IdentityConfig,
+    limits: LimitsConfig,
     log: Log,
     payments: Payments,
     ping_log: PingLogConfig,
@@ -120,7 +122,7 @@ impl Config {
         let mut local: toml::Table = local.collect();
         local.retain(|_, section| section.as_table().is_none_or(|keys| !keys.is_empty()));
         let local_sections = local.keys().cloned().collect();
-        let Local { gateway, identity, log, payments, ping_log, webhooks, store, web } =
+        let Local { gateway, identity, limits, log, payments, ping_log, webhooks, store, web } =
             keys::read(local)?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
@@ -129,6 +131,7 @@ impl Config {
             settings,
             gateway,
             identity,
+            limits,
             log,
             outside,
             ping_log,

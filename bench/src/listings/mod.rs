@@ -42,8 +42,9 @@ use crate::{
 };
 
 const WRITERS: usize = 16;
-/// There are no cars, and a trip must wait for one until its rider cancels it.
-const SETTINGS: [&str; 1] = ["dispatch.give_up_after=120s"];
+/// There are no cars, and a trip must wait for one until its rider cancels it. A few riders
+/// stand for a crowd.
+const SETTINGS: [&str; 2] = ["dispatch.give_up_after=120s", "limits.searches_per_s=1000000"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {

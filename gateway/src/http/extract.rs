@@ -16,11 +16,9 @@ use tokio::time::timeout;
 use utoipa::IntoParams;
 
 use super::{Answer, refusal::Refusal};
-use crate::{caller::Caller, nearby, shared::Shared, trips};
+use crate::{caller::Caller, limits::SMALL_BYTES, nearby, shared::Shared, trips};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Bodies up to this size are not charged to the shared budget, so uploads cannot starve pings.
-const SMALL_BODY_BYTES: usize = 16 << 10;
 /// A client that is cut off while sending never sees the 413, so this much more is read and dropped.
 const EXCESS_BYTES_MAX: usize = 32 << 20;
 
@@ -59,15 +57,19 @@ impl<R: Roles> FromRequestParts<Arc<Shared>> for Auth<R> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
-        let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let (_, token) = value
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| Code::Unauthorized.because("Authorization: send `Bearer <token>`"))?;
-        let caller = shared.authenticate(token.trim()).await?;
+        let caller = shared.authenticate(bearer(parts)?).await?;
         caller.require(R::ALLOWED)?;
         Ok(Self(caller, PhantomData))
     }
+}
+
+fn bearer(parts: &Parts) -> Result<&str, Problem> {
+    let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    value
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim())
+        .ok_or_else(|| Code::Unauthorized.because("Authorization: send `Bearer <token>`"))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -153,8 +155,9 @@ impl<const BYTES_MAX: usize> FromRequest<Arc<Shared>> for Text<BYTES_MAX> {
 }
 
 async fn read(request: Request, shared: &Shared, bytes_max: usize) -> Result<Vec<u8>, Problem> {
-    let mut chunks = request.into_body().into_data_stream();
-    let (mut body, mut seen, mut charges) = (Vec::new(), 0, None::<tokio::sync::SemaphorePermit>);
+    let (parts, body) = request.into_parts();
+    let mut chunks = body.into_data_stream();
+    let (mut body, mut seen, mut counted, mut shares) = (Vec::new(), 0, 0, Vec::new());
     while seen <= bytes_max + EXCESS_BYTES_MAX
         && let Some(chunk) = chunks.next().await
     {
@@ -163,13 +166,12 @@ async fn read(request: Request, shared: &Shared, bytes_max: usize) -> Result<Vec
         if seen > bytes_max {
             continue;
         }
-        if seen > SMALL_BODY_BYTES {
-            let charge = shared.upload_bytes.try_acquire_many(chunk.len() as u32);
-            let charge = charge.map_err(|_| Code::Overloaded.because("too many large uploads"))?;
-            match &mut charges {
-                Some(charges) => charges.merge(charge),
-                None => charges = Some(charge),
-            }
+        if seen > SMALL_BYTES.max(counted) {
+            let (room, sender) =
+                (seen.next_power_of_two(), Box::pin(sender(&parts, shared)).await?);
+            shares.push(shared.limits.buffer(&sender, room - counted)?);
+            body.reserve_exact(room - body.len());
+            counted = room;
         }
         body.extend_from_slice(&chunk);
     }
@@ -178,4 +180,13 @@ async fn read(request: Request, shared: &Shared, bytes_max: usize) -> Result<Vec
         return Err(Code::TooLarge.because(detail));
     }
     Ok(body)
+}
+
+/// Whose body it is. Finding that out again for a large one spares every small one the cost.
+async fn sender(parts: &Parts, shared: &Shared) -> Result<Caller, Problem> {
+    let link = parts.uri.path().strip_prefix("/track/");
+    match link.and_then(|secret| shared.link_key.open(secret)) {
+        Some(driver) => Ok(driver),
+        None => shared.authenticate(bearer(parts)?).await,
+    }
 }

@@ -26,7 +26,12 @@ use super::{
     Answer, Routes, State,
     extract::{Auth, Id, Party, StreamAuth, TicketParams, optional},
 };
-use crate::{board::Subscription, metrics::Seat, shared::Shared, trips};
+use crate::{
+    board::Subscription,
+    limits::{Seat, Share},
+    shared::Shared,
+    trips,
+};
 
 /// The car is looked up twice in each `location.trip_cadence`, and at least this often.
 const LOOK_EVERY_MAX: Duration = Duration::from_secs(1);
@@ -48,6 +53,7 @@ pub fn routes() -> Routes {
             description = "`trip` events with the whole trip, and `position` events like this.",
         ),
         (status = 204, description = "The trip has ended, and the caller has seen that."),
+        (status = 429, description = "The caller has too many streams open."),
     )
 )]
 async fn follow_trip(
@@ -60,7 +66,10 @@ async fn follow_trip(
     let seen = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
     let seen = optional::<u64>("Last-Event-ID", seen.as_deref())?;
     let actor = shared.actor_on(&caller, "trip", trip.market())?;
-    let seat = Seat::take(&shared.metrics.event_streams)
+    let share = shared.limits.stream(&caller)?;
+    let seat = shared
+        .limits
+        .seat(&shared.metrics.event_streams)
         .ok_or_else(|| Code::Overloaded.because("this gateway takes no more event streams"))?;
     // Before the read, so that no change falls between the two.
     let states = shared.board.subscribe(trip.clone());
@@ -81,7 +90,7 @@ async fn follow_trip(
         told,
         position: None,
         next_look: now,
-        _seat: seat,
+        _place: (seat, share),
     };
     let events = stream::unfold(follower, async |mut follower| {
         let stopping = follower.stopping.clone();
@@ -106,7 +115,7 @@ struct Follower {
     /// When the token expires.
     ends: Instant,
     stopping: CancellationToken,
-    _seat: Seat,
+    _place: (Seat, Share),
 }
 
 impl Follower {

@@ -14,12 +14,11 @@ use axum_server::{
     accept::Accept,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
-use crate::{metrics::Seat, shared::Shared};
+use crate::{limits::Seat, shared::Shared};
 
 /// Every phone of a city may connect in the same second. The kernel caps this at `somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -34,6 +33,9 @@ const HTTP2_STREAMS_MAX: u32 = 128;
 pub fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
     let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    // Connections inherit it. Without it, a client that never reads its answer stays for ever.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(IDLE_TIMEOUT))?;
     socket.bind(addr)?;
     socket.listen(BACKLOG)
 }
@@ -58,7 +60,7 @@ impl Server {
         http.http1().header_read_timeout(IDLE_TIMEOUT).max_buf_size(HEADER_BYTES_MAX);
         http.http2().keep_alive_interval(IDLE_TIMEOUT).max_concurrent_streams(HTTP2_STREAMS_MAX);
 
-        let door = Door(shared.metrics.http_connections.clone());
+        let door = Door(Arc::clone(shared));
         let app = super::app(Arc::clone(shared)).into_make_service();
         let on_end = ended.clone().drop_guard();
         shared.spawn(async move {
@@ -93,7 +95,7 @@ impl Drop for Server {
 
 /// Lets a connection in while there is a seat.
 #[derive(Clone)]
-struct Door(Gauge);
+struct Door(Arc<Shared>);
 
 impl<S> Accept<TcpStream, S> for Door {
     type Stream = TcpStream;
@@ -101,7 +103,8 @@ impl<S> Accept<TcpStream, S> for Door {
     type Future = Ready<io::Result<(TcpStream, Seated<S>)>>;
 
     fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
-        let seat = Seat::take(&self.0).ok_or_else(|| io::Error::other("too many connections"));
+        let seat = self.0.limits.seat(&self.0.metrics.http_connections);
+        let seat = seat.ok_or_else(|| io::Error::other("too many connections"));
         let seat = stream.set_nodelay(true).and(seat);
         ready(seat.map(|seat| (stream, Seated { service, _seat: Arc::new(seat) })))
     }
@@ -125,5 +128,18 @@ impl<R, S: Service<R>> Service<R> for Seated<S> {
 
     fn call(&mut self, request: R) -> S::Future {
         self.service.call(request)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_kernel_is_told_to_drop_a_client_that_takes_nothing() {
+        let listener = listen("127.0.0.1:0".parse().unwrap()).unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (ours, _) = listener.accept().await.unwrap();
+        assert_eq!(socket2::SockRef::from(&ours).tcp_user_timeout().unwrap(), Some(IDLE_TIMEOUT));
     }
 }

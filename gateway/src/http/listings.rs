@@ -9,6 +9,7 @@ use axum::{
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::{
     Code, Name, Point, Problem, Timestamp,
+    auth::Role,
     booking::*,
     nearby::{Nearby, RADIUS_M_MAX, millimetres},
     settings::{Settings, within},
@@ -24,7 +25,7 @@ use super::{
     oversight::Page,
     trips::{IDEMPOTENCY_KEY, idempotency_key},
 };
-use crate::{caller::Caller, json, shared::Shared};
+use crate::{caller::Caller, json, rate::Rate, shared::Shared};
 
 const FOUND_PER_PAGE: u32 = 20;
 
@@ -162,11 +163,12 @@ fn instant(field: &str, text: &str) -> Result<Timestamp, Problem> {
     responses(
         (status = 200, description = "Nearest first.", body = SearchAnswer),
         (status = 422, description = "`invalid` or `outside_service_area`."),
+        (status = 429, description = "This rider searches too often."),
     )
 )]
 async fn search_listings(
     shared: State,
-    _: Auth<Customer>,
+    Auth(caller, _): Auth<Customer>,
     Params(params): Params<SearchParams>,
 ) -> Answer<Json<SearchAnswer>> {
     let (edition, atlas) = shared.atlas().await?;
@@ -184,6 +186,10 @@ async fn search_listings(
     let outside =
         || Code::OutsideServiceArea.because("lat, lng: the point is outside every market");
     let market = &edition.settings.markets[atlas.market_at(centre).ok_or_else(outside)?].name;
+    if caller.role == Role::Rider {
+        let rate = Rate::searches(&shared.limits.config);
+        shared.search_rates.lock().take(&caller.sub, rate, shared.now())?;
+    }
 
     let (radius_mm, limit) = (millimetres(radius_m), limit as u16);
     let search = ListingSearch { centre, radius_mm, span, kind, after, limit };

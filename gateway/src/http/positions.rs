@@ -105,7 +105,10 @@ async fn report_fleet(
 /// Open a driver's WebSocket
 #[utoipa::path(
     get, path = "/v1/drivers/me/stream", tag = "positions", params(TicketParams),
-    responses((status = 101, description = "Pings go up, and instructions come down."))
+    responses(
+        (status = 101, description = "Pings go up, and instructions come down."),
+        (status = 429, description = "The caller has too many streams open."),
+    )
 )]
 async fn driver_stream(
     shared: State,

@@ -71,6 +71,7 @@ async fn quote(
     };
     let market = edition.settings.markets[market_of("pickup", pickup)?].name.clone();
     market_of("dropoff", dropoff)?;
+    let _turn = shared.limits.quote()?;
     shared.quote_rates.lock().take(&rider.sub, Rate::QUOTES, now)?;
     let id = QuoteId::new(market, now + edition.settings.quote.ttl, rand::random());
     let call = MakeQuote { id, rider: rider.sub.into(), pickup, dropoff, product, tags };

@@ -4,7 +4,7 @@
 use std::{io, net::UdpSocket, sync::Arc, time::Duration};
 
 use futures_util::{
-    StreamExt,
+    FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
 use hexhail_protocol::{
@@ -25,11 +25,16 @@ use quinn::{
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     task::JoinSet,
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::session::{self, Closed, Heard, MESSAGE_BYTES_MAX, Wire};
-use crate::{caller::Caller, hush::Hush, metrics::Seat, shared::Shared};
+use crate::{
+    caller::Caller,
+    hush::Hush,
+    limits::{SMALL_BYTES, Seat, Share},
+    shared::Shared,
+};
 
 /// Connections that have not yet shown a token. From half of it, addresses must prove themselves.
 const STRANGERS_MAX: usize = 16_384;
@@ -49,7 +54,8 @@ struct Allowance {
     request_bytes: usize,
 }
 
-const PHONE: Allowance = Allowance { streams: 8, window_bytes: 32 << 10, request_bytes: 16 << 10 };
+const PHONE: Allowance =
+    Allowance { streams: 8, window_bytes: 32 << 10, request_bytes: SMALL_BYTES };
 const BACK_END: Allowance =
     Allowance { streams: 256, window_bytes: 16 << 20, request_bytes: BODY_BYTES_MAX };
 
@@ -87,7 +93,7 @@ pub async fn accept(shared: Arc<Shared>, endpoint: Endpoint) {
             continue;
         }
         let stranger = Arc::clone(&strangers).try_acquire_owned().ok();
-        match stranger.zip(Seat::take(&shared.metrics.quic_connections)) {
+        match stranger.zip(shared.limits.seat(&shared.metrics.quic_connections)) {
             Some((stranger, seat)) if !shared.stopping.is_cancelled() => {
                 shared.spawn(greet(Arc::clone(&shared), incoming, stranger, seat));
             }
@@ -110,8 +116,9 @@ async fn greet(shared: Arc<Shared>, incoming: Incoming, _place: OwnedSemaphorePe
         return;
     };
     match identify(&shared, first).await {
-        Ok(caller) => {
-            let serving = serve(Arc::clone(&shared), connection, (send, receive), caller, seat);
+        Ok((caller, share)) => {
+            let place = (seat, share);
+            let serving = serve(Arc::clone(&shared), connection, (send, receive), caller, place);
             shared.streams.spawn(shared.until_stopped(serving));
         }
         Err(problem) => {
@@ -125,12 +132,13 @@ async fn greet(shared: Arc<Shared>, incoming: Incoming, _place: OwnedSemaphorePe
 async fn identify(
     shared: &Shared,
     first: Result<impl AsRef<[u8]>, FrameError>,
-) -> Result<Caller, Problem> {
+) -> Result<(Caller, Share), Problem> {
     let Up::Token { token } = open(first.map_err(unreadable)?.as_ref())? else {
         return Err(Code::Unauthorized.because("the first message must be a token"));
     };
     let caller = shared.authenticate(&token).await?;
-    session::admit(&caller, &*shared.edition()?).map(|()| caller)
+    session::admit(&caller, &*shared.edition()?)?;
+    shared.limits.stream(&caller).map(|share| (caller, share))
 }
 
 async fn serve(
@@ -138,7 +146,7 @@ async fn serve(
     connection: Connection,
     (send, receive): (SendStream, RecvStream),
     caller: Caller,
-    _seat: Seat,
+    _place: (Seat, Share),
 ) {
     let allowance = match caller.role {
         Role::Rider | Role::Driver => &PHONE,
@@ -235,6 +243,11 @@ async fn take_calls(
                 let (shared, caller) = (Arc::clone(&shared), Arc::clone(&caller.borrow()));
                 calls.spawn(timeout(CALL_TIMEOUT, async move {
                     let reply = answer(&shared, &caller, receive, allowance).await;
+                    // A client that does not read would have its replies pile up here.
+                    let bytes = reply.as_ref().map_or(0, Vec::len);
+                    let share = (bytes > SMALL_BYTES).then(|| shared.limits.buffer(&caller, bytes));
+                    let share = share.transpose();
+                    let reply = share.as_ref().map_err(Problem::clone).and(reply);
                     // A refusal has the same bytes whatever was asked.
                     let refusal = |problem| codec::seal(&Err::<FleetReceipt, _>(problem));
                     frame::write_last(send, reply.unwrap_or_else(refusal)).await
@@ -251,15 +264,42 @@ async fn answer(
     receive: RecvStream,
     allowance: &Allowance,
 ) -> Result<Vec<u8>, Problem> {
-    let request = frame::read_last(receive, allowance.request_bytes).await;
+    let read = read_request(shared, caller, receive, allowance.request_bytes).await;
     shared.require_valid(caller)?;
-    let request = Request::open(&request.map_err(unreadable)?)
-        .map_err(|bad| Code::BadRequest.because(bad))?;
+    let (request, _share) = read?;
     Ok(match request {
         Request::Pings(pings) => {
             caller.require(&[Role::Fleet])?;
             codec::seal(&shared.report_fleet(caller, pings.into_iter().map(Some)).await)
         }
-        Request::Nearby(queries) => codec::seal(&shared.nearby(caller, &queries).await),
+        Request::Nearby(queries) => {
+            let deadline = shared.edition()?.settings.nearby.deadline.duration();
+            let join = || shared.limits.batches.join(Instant::now(), deadline / 2);
+            let _place = (queries.len() > 1).then(join).transpose()?;
+            codec::seal(&shared.nearby(caller, &queries).await)
+        }
     })
+}
+
+/// A large request counts against its caller from its length on, which is before it takes memory.
+async fn read_request(
+    shared: &Shared,
+    caller: &Caller,
+    mut stream: RecvStream,
+    bytes_max: usize,
+) -> Result<(Request, Option<Share>), Problem> {
+    let (frame, share) = match frame::read(&mut stream, SMALL_BYTES).await {
+        Err(FrameError::TooLarge { bytes, .. }) if bytes <= bytes_max => {
+            let (share, mut frame) = (shared.limits.buffer(caller, bytes)?, vec![0; bytes]);
+            stream.read_exact(&mut frame).await.map_err(|cut| Code::BadRequest.because(cut))?;
+            (frame, Some(share))
+        }
+        Err(FrameError::TooLarge { bytes, .. }) => {
+            return Err(unreadable(FrameError::TooLarge { bytes, bytes_max }));
+        }
+        small => (small.map_err(unreadable)?, None),
+    };
+    // Dropping a stream before its end has been seen costs a STOP_SENDING packet.
+    let _ = stream.read_chunk(1, true).now_or_never();
+    Ok((Request::open(&frame).map_err(|bad| Code::BadRequest.because(bad))?, share))
 }

@@ -11,7 +11,12 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use super::session::{self, Closed, Heard, MESSAGE_BYTES_MAX, Wire};
-use crate::{caller::Caller, json, metrics::Seat, shared::Shared};
+use crate::{
+    caller::Caller,
+    json,
+    limits::{Seat, Share},
+    shared::Shared,
+};
 
 /// Room for a few pings. The default is 128 KiB a connection, and is zeroed for each read.
 const READ_BUFFER_BYTES: usize = 512;
@@ -24,7 +29,10 @@ pub fn open(
 ) -> Result<Response, Problem> {
     shared.require_running()?;
     session::admit(&driver, &*shared.edition()?)?;
-    let seat = Seat::take(&shared.metrics.websockets)
+    let share = shared.limits.stream(&driver)?;
+    let seat = shared
+        .limits
+        .seat(&shared.metrics.websockets)
         .ok_or_else(|| Code::Overloaded.because("this gateway takes no more WebSockets"))?;
     let upgrade = upgrade
         .read_buffer_size(READ_BUFFER_BYTES)
@@ -33,12 +41,12 @@ pub fn open(
         .max_frame_size(MESSAGE_BYTES_MAX)
         .max_message_size(MESSAGE_BYTES_MAX);
     Ok(upgrade.on_upgrade(move |socket| {
-        let serving = serve(Arc::clone(&shared), driver, socket, seat);
+        let serving = serve(Arc::clone(&shared), driver, socket, (seat, share));
         shared.streams.track_future(shared.until_stopped(serving))
     }))
 }
 
-async fn serve(shared: Arc<Shared>, driver: Caller, socket: WebSocket, _seat: Seat) {
+async fn serve(shared: Arc<Shared>, driver: Caller, socket: WebSocket, _place: (Seat, Share)) {
     let mut wire = Socket { socket, silent_probes: 0 };
     session::run(&shared, Arc::new(driver), &mut wire).await;
     let code =
