@@ -12,6 +12,7 @@ pub mod load;
 pub mod output;
 pub mod replay;
 pub mod session;
+pub mod strain;
 pub mod stripe;
 pub mod trips;
 pub mod unlocks;
@@ -41,6 +42,10 @@ pub enum Command {
     Compare(compare::Args),
     /// Start a cluster of processes, and break it under load
     Faults(faults::Args),
+    /// Start a cluster, and offer it three times what it can serve
+    Overload(strain::overload::Args),
+    /// Start a cluster, have drivers come and go, and see whether its memory stays flat
+    Churn(strain::churn::Args),
 }
 
 /// What the command line gives every benchmark.
@@ -64,6 +69,8 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Listings(args) => listings::run(&exe, &sets, &args).await?.print(json),
         Command::Unlocks(args) => unlocks::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
+        Command::Overload(args) => strain::overload::run(&exe, &sets, &args).await?.print(json),
+        Command::Churn(args) => strain::churn::run(&exe, &sets, &args).await?.print(json),
         Command::City(args) => city::run(args, json),
         Command::Compare(args) => compare::run(args, exe, sets, json).await,
         Command::Faults(args) => faults::run(&exe, &sets, &args, json).await,

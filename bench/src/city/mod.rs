@@ -3,7 +3,7 @@
 mod batch;
 mod nearest;
 mod plot;
-mod requests;
+pub mod requests;
 #[cfg(test)]
 mod tests;
 mod world;

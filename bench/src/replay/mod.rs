@@ -21,8 +21,8 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
-pub use self::check::Agreement;
-use self::{check::Checker, script::Recording};
+use self::check::Checker;
+pub use self::{check::Agreement, script::Recording};
 use crate::{
     load::{Limit, Outcome, Pace, positive},
     output::{breakdown, fact, table},
