@@ -24,6 +24,9 @@ mod spells;
 mod store;
 mod vitals;
 
+/// For the fuzz targets.
+#[doc(hidden)]
+pub use archive::file::{decode as decode_record, encode as encode_record};
 pub use archive::{Contents, Counts, Report, backup, check, restore};
 pub use config::{Backend, ShardConfig, StoreConfig};
 pub use error::StoreError;

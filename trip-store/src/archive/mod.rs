@@ -4,7 +4,7 @@
 
 mod check;
 mod check_bookings;
-mod file;
+pub(crate) mod file;
 pub(crate) mod remote;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
