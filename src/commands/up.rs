@@ -200,7 +200,10 @@ fn print_welcome(context: &Context, args: &Args, url: &str, gateway: &Gateway) -
     let header = if shows_tokens {
         format!("'Authorization: Bearer {}'", issue(Role::Rider, "you")?)
     } else {
-        let command = format!("hexhail token --dir '{}' --sub you", dir.replace('\'', r"'\''"));
+        let quoted = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
+        // By its path, since `cargo run` puts it on no PATH.
+        let hexhail = quoted(&std::env::current_exe()?.to_string_lossy());
+        let command = format!("{hexhail} token --dir {} --sub you", quoted(&dir));
         console += &format!("\n\nSign in with a token from:\n\n  {command} --role ops");
         format!("\"Authorization: Bearer $({command} --role rider)\"")
     };
