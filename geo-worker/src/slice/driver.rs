@@ -15,6 +15,9 @@ const JUMP_M: f64 = 200.0;
 /// An arrival this much before the last is a clock that stepped back, not a ping sent again.
 const CLOCK_STEP_MS: i32 = 5000;
 
+/// Two gateways' clocks may differ by this much, so arrivals that are closer have no known order.
+const GATEWAY_SKEW: Span = Span::from_ms(100);
+
 /// The settings that pings are judged by.
 #[derive(Debug)]
 pub(super) struct Rules {
@@ -215,7 +218,9 @@ impl Driver {
         let Moment { arrived, now } = moment;
         // One from the future was made before the clock stepped back, and orders nothing.
         let earlier = doubts.sign_off.filter(|off| off.arrived <= now);
-        if report.duty == Duty::Offline {
+        // A copy that was held up on its way must not undo what the driver has said since.
+        let overtaken = (arrived + GATEWAY_SKEW..=now).contains(&self.fix.at);
+        if report.duty == Duty::Offline && !overtaken {
             let dated = if applied { self.fix.at } else { arrived };
             doubts.sign_off = Some(earlier.map_or(SignOff { arrived, dated }, |off| SignOff {
                 arrived: off.arrived.max(arrived),

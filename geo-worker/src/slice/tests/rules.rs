@@ -147,6 +147,16 @@ fn offline_holds_whatever_becomes_of_its_fix() {
 }
 
 #[test]
+fn a_late_offline_does_not_undo_a_later_ping() {
+    for (arrived, still_listed) in [(t(1000), true), (t(1950), false)] {
+        let mut slice = slice();
+        slice.send(&[car(q())], t(2000));
+        slice.apply(&[offline(car(p()))], arrived, t(3000), &mut Vec::new());
+        assert_eq!(listed(&mut slice, t(3000)).is_some(), still_listed);
+    }
+}
+
+#[test]
 fn a_late_ping_does_not_undo_a_later_offline() {
     let mut slice = slice();
     assert_eq!(slice.send(&[offline(aged(p(), 40_000))], t(0)), [Stale]);
