@@ -107,7 +107,7 @@ fn every_example_config_loads() {
         });
     let mut markets: Vec<_> = markets.collect();
     markets.sort_unstable();
-    assert_eq!(markets, [1, 1, 3]);
+    assert_eq!(markets, [1, 1, 1, 1, 3]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub(super) trait Cargo: Batched {
     /// A batch is closed at this weight, so that it keeps the worker for milliseconds only.
     const BATCH_WEIGHT: usize;
     const QUEUE_WEIGHT_MAX: usize;
+    /// Whether it is worth doing when nobody waits for the answer.
+    const HAS_EFFECT: bool;
     fn weight(&self) -> usize;
     fn patience(patience: Patience) -> Duration;
 }
@@ -84,7 +86,7 @@ async fn pump<C: Cargo>(
         while let Some((cargo, reply)) = job {
             queued.fetch_sub(cargo.weight(), Relaxed);
             // A silent worker's backlog is mostly work whose callers have given up.
-            if !(peer.is_silent() && reply.is_closed()) {
+            if !reply.is_closed() || C::HAS_EFFECT && !peer.is_silent() {
                 weight += cargo.weight();
                 batch.push(cargo);
                 replies.push(reply);

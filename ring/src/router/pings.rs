@@ -21,6 +21,7 @@ impl Cargo for PackedReports {
     const BATCH_WEIGHT: usize = 4096;
     /// What one worker's share of 250,000 pings a second comes to while its death is noticed.
     const QUEUE_WEIGHT_MAX: usize = 400_000;
+    const HAS_EFFECT: bool = true;
 
     fn weight(&self) -> usize {
         self.count

@@ -27,6 +27,7 @@ impl Cargo for Searches {
     const BATCH_WEIGHT: usize = 16_000;
     /// Less than a worker gets through in one deadline.
     const QUEUE_WEIGHT_MAX: usize = 1_000_000;
+    const HAS_EFFECT: bool = false;
 
     fn weight(&self) -> usize {
         self.searches.iter().map(|search| SEARCH_WEIGHT + usize::from(search.limit)).sum()
