@@ -1,5 +1,7 @@
 //! Tokens, and the short-lived tickets that stand in for them in a stream's URL.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
 use dashmap::DashMap;
 use hexhail_protocol::{
     Code, Name, Problem, Span, Timestamp,
@@ -20,6 +22,7 @@ const TICKET_TTL: Span = Span::from_secs(30);
 const TTL_MAX: Span = Span::from_secs(3650 * 86_400);
 /// About 30 MB of tokens whose signatures are known to be good.
 const REMEMBERED_MAX: usize = 1 << 16;
+const FORGET_EVERY_MS: i64 = 600_000;
 const REMEMBERED_BYTES_MAX: usize = 512;
 pub const KEY_BYTES_MIN: usize = 32;
 
@@ -68,6 +71,7 @@ pub struct Tokens {
     ticket_rules: Validation,
     /// A phone on HTTP shows the same token at every ping.
     remembered: DashMap<Box<str>, Caller>,
+    forgot_in: AtomicI64,
 }
 
 impl Tokens {
@@ -76,7 +80,7 @@ impl Tokens {
         let keys = EncodingKey::from_secret(key).ok().zip(DecodingKey::from_secret(key).ok());
         let keys = keys.filter(|_| key.len() >= KEY_BYTES_MIN);
         let (token_rules, ticket_rules) = (rules(TOKEN_AUDIENCE), rules(TICKET_AUDIENCE));
-        Self { keys, token_rules, ticket_rules, remembered: DashMap::new() }
+        Self { keys, token_rules, ticket_rules, remembered: DashMap::new(), forgot_in: 0.into() }
     }
 
     /// A market or product that is not given is left out, and then means the cluster's first.
@@ -106,13 +110,23 @@ impl Tokens {
             return Ok(caller.clone());
         }
         let caller = self.check("token", token, &self.token_rules, now)?;
-        if self.remembered.len() >= REMEMBERED_MAX {
-            self.remembered.clear();
-        }
-        if token.len() <= REMEMBERED_BYTES_MAX {
+        if token.len() <= REMEMBERED_BYTES_MAX && self.make_room(now) {
             self.remembered.insert(token.into(), caller.clone());
         }
         Ok(caller)
+    }
+
+    /// Forgetting whenever it is full would serve none of a larger fleet whose phones take turns.
+    fn make_room(&self, now: Timestamp) -> bool {
+        if self.remembered.len() < REMEMBERED_MAX {
+            return true;
+        }
+        let period = now.ms() / FORGET_EVERY_MS;
+        let is_due = self.forgot_in.swap(period, Relaxed) != period;
+        if is_due {
+            self.remembered.clear();
+        }
+        is_due
     }
 
     pub(crate) fn check_ticket(&self, ticket: &str, now: Timestamp) -> Result<Caller, Problem> {
@@ -213,6 +227,19 @@ mod tests {
         assert_eq!(at(60_000).unwrap_err().code, Code::Unauthorized);
         assert!(Tokens::new(&[8; 32]).check_token(&token, now()).is_err());
         assert!(Tokens::new(b"short").issue(&request(), &Settings::default(), now()).is_err());
+    }
+
+    #[test]
+    fn a_full_memory_of_tokens_is_emptied_only_now_and_then() {
+        let tokens = Tokens::new(&KEY);
+        let room_when_full = |at| {
+            for n in tokens.remembered.len()..REMEMBERED_MAX {
+                tokens.remembered.insert(n.to_string().into(), caller(Role::Driver));
+            }
+            tokens.make_room(at)
+        };
+        let later = now() + Span::from_ms(FORGET_EVERY_MS as u64);
+        assert_eq!([now(), now(), later].map(room_when_full), [true, false, true]);
     }
 
     #[test]
