@@ -20,7 +20,7 @@ use crate::shared::Shared;
 
 /// Timers may add up to a millisecond to this.
 const LINGER: Duration = Duration::from_millis(1);
-/// Waiting must gather this many calls on average to be worth it.
+/// Waiting must gather this many pings on average to be worth it.
 const WORTHWHILE: usize = 12;
 /// How far it may fall short of that in all, since callers come in bursts.
 const CREDIT_MAX: usize = 5 * WORTHWHILE;
@@ -119,7 +119,7 @@ async fn judge(shared: Arc<Shared>, Batch { reports, mut tickets }: Batch) {
 struct Pace {
     /// It waits while it has any.
     credit: usize,
-    /// The calls of the last two milliseconds or so, and when that began.
+    /// The pings of the last two milliseconds or so, and when that began.
     recent: (usize, Instant),
     rests_until: Instant,
 }
@@ -133,15 +133,15 @@ impl Pace {
         self.credit > 0
     }
 
-    fn note(&mut self, calls: usize, now: Instant) {
+    fn note(&mut self, pings: usize, now: Instant) {
         if self.lingers() {
-            self.credit = (self.credit + calls).saturating_sub(WORTHWHILE).min(CREDIT_MAX);
+            self.credit = (self.credit + pings).saturating_sub(WORTHWHILE).min(CREDIT_MAX);
             self.rests_until = now + REST;
         } else if self.rests_until <= now {
             let (before, since) = self.recent;
             self.recent =
-                if now - since > 2 * LINGER { (calls, now) } else { (before + calls, since) };
-            let is_crowd = calls > 1 && self.recent.0 >= WORTHWHILE;
+                if now - since > 2 * LINGER { (pings, now) } else { (before + pings, since) };
+            let is_crowd = pings > 1 && self.recent.0 >= WORTHWHILE;
             self.credit = if is_crowd { 2 * WORTHWHILE } else { 0 };
         }
     }

@@ -74,7 +74,7 @@ async fn the_demo_prints_a_request_that_lists_moving_cars() {
 
 #[test]
 fn up_prints_no_token_into_a_file_or_a_pipe() {
-    for (flags, last) in [(&["--json"][..], "/console"), (&[], "$(hexhail token")] {
+    for (flags, last) in [(&["--json"][..], "/console"), (&[], "/v1/nearby")] {
         let dir = tempfile::tempdir().unwrap();
         let args = ["up", "--workers", "1", "--http", "127.0.0.1:0", "--quic", "127.0.0.1:0"];
         let mut command = hexhail(dir.path(), &args);

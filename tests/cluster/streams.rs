@@ -2,10 +2,11 @@
 
 use hexhail_client::{Client, Event, Transport};
 use hexhail_protocol::{
-    Point,
+    Point, Span,
+    auth::{Role, TokenRequest},
     nearby::Nearby,
     ping::{Duty, FleetPing, Ping, Rejection, Verdict},
-    public::Down,
+    public::{Down, Up},
 };
 
 use crate::support::*;
@@ -98,4 +99,18 @@ async fn the_feed_gives_the_same_verdicts_and_answers_as_http() {
         };
         assert_eq!(ids(answer.unwrap().drivers), ids(fleet.nearby(query).await.unwrap().drivers));
     }
+}
+
+#[tokio::test]
+async fn a_stream_renewed_with_a_shorter_token_ends_when_that_does() {
+    let cluster = start(Shape::default(), &SLOW).await;
+    let driver = client_of(&cluster, "driver", "a").await;
+    let mut connection = driver.connect(Transport::WebSocket).await.unwrap();
+    let (ttl, sub) = (Some(Span::from_secs(3)), "a".parse().unwrap());
+    let request = TokenRequest { ttl, ..TokenRequest::new(Role::Driver, sub) };
+    let token = cluster.client().unwrap().issue_token(&request).await.unwrap();
+    connection.send(&Up::Token { token }).await.unwrap();
+    // The next routine look at the token would come after 30 s.
+    let ended = async { while connection.receive().await.is_ok() {} };
+    tokio::time::timeout(std::time::Duration::from_secs(25), ended).await.unwrap();
 }

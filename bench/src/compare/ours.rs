@@ -185,7 +185,7 @@ pub async fn phones(plan: &Plan, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// What the cluster keeps for a phone that is connected and signed in.
+/// What the cluster keeps for a phone that is connected, and on a stream signed in.
 async fn idle_bytes(server: &Server, phones: u32, transport: Option<Transport>) -> Result<f64> {
     let driver = async |n| caller(&server.ops, Role::Driver, &format!("idle-{n}")).await;
     let drivers = set_up(0..phones, driver).await?;

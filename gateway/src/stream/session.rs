@@ -103,7 +103,11 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
                     }
                 },
                 heard = session.wire.receive(), if session.waiting.len() < WAITING_MAX => {
+                    let expiry = session.caller.expires_at;
                     session.on_heard(heard?).await?;
+                    if session.caller.expires_at < expiry {
+                        timer.as_mut().reset(Instant::now() + session.next_check());
+                    }
                 }
             }
         }
