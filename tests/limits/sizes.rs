@@ -58,8 +58,12 @@ async fn arrays_ids_and_texts_are_taken_at_their_limits_and_refused_past_them() 
     let pings = |count| (0..count).map(|n| json!({"id": format!("{n}"), "lat": 1, "lng": 1}));
     let token = |bytes| json!({"role": "rider", "sub": "a".repeat(bytes)});
     let quote = |tags| json!({"pickup": here, "dropoff": here, "tags": vec!["wheelchair"; tags]});
-    let listing = json!({"kind": "hourly", "lat": P.0, "lng": P.1, "hourly_rate": 1,
-        "starts_at": "2099-06-01T01:00:00Z", "ends_at": "2099-06-01T02:00:00Z"});
+    // On different days, since only so many of a provider's may be open at once.
+    let listing = |n: usize| {
+        let at = |hour| format!("2099-06-{:02}T0{hour}:00:00Z", n % 30 + 1);
+        json!({"kind": "hourly", "lat": P.0, "lng": P.1, "hourly_rate": 1,
+            "starts_at": at(1), "ends_at": at(2)})
+    };
     let name = |bytes| json!({"name": "a".repeat(bytes)});
     let text = |bytes| json!({"name": "a", "description": "a".repeat(bytes)});
     type Body<'a> = &'a dyn Fn(usize) -> Value;
@@ -72,7 +76,7 @@ async fn arrays_ids_and_texts_are_taken_at_their_limits_and_refused_past_them() 
             &driver,
             Method::POST,
             "/v1/listings/batch",
-            &|n| json!({"listings": vec![&listing; n]}),
+            &|n| json!({"listings": (0..n).map(listing).collect::<Value>()}),
             100,
             422,
         ),

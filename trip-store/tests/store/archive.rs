@@ -79,7 +79,7 @@ async fn a_backup_that_is_not_whole_is_refused_naming_the_cause() {
         (whole.replace("1150", "1151"), "checksum"),
         (whole.replace(r#""completed""#, "7"), "line "),
         (whole.repeat(2), "goes on after its end"),
-        (whole.replace(r#""hexhail_backup":1"#, r#""hexhail_backup":999"#), "upgrade"),
+        (whole.replace(r#""hexhail_backup":"#, r#""hexhail_backup":999"#), "upgrade"),
         (String::new(), "does not start as a Hexhail backup"),
     ];
     for (text, cause) in cuts.chain(edits) {
