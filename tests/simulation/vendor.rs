@@ -34,6 +34,8 @@ struct Entry {
     card_pays: bool,
     stage: Stage,
     refunded: u64,
+    /// What had been refunded when a write-off first asked.
+    refunded_by_then: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +52,8 @@ pub struct Account {
     pub held: u64,
     pub taken: u64,
     pub refunded: u64,
+    /// The part of that which was still on its way when a write-off asked.
+    pub refunded_too_late: u64,
     pub charges: u64,
 }
 
@@ -67,6 +71,7 @@ impl Bank {
         for entry in &self.state.lock().intents {
             let account = accounts.entry(entry.payment.clone()).or_default();
             account.refunded += entry.refunded;
+            account.refunded_too_late += entry.refunded_by_then.map_or(0, |it| entry.refunded - it);
             match entry.stage {
                 Stage::Held => account.held += entry.amount,
                 Stage::Taken(sum) => {
@@ -90,7 +95,15 @@ impl Bank {
             &Order::Open { amount } => {
                 let card_pays = !payment.method.as_str().starts_with(EMPTY_CARD);
                 let (id, payment) = (intents.len().to_string(), payment.id.clone());
-                intents.push(Entry { payment, amount, card_pays, stage: Stage::Open, refunded: 0 });
+                let (stage, refunded, refunded_by_then) = (Stage::Open, 0, None);
+                intents.push(Entry {
+                    payment,
+                    amount,
+                    card_pays,
+                    stage,
+                    refunded,
+                    refunded_by_then,
+                });
                 return Outcome::Opened(Intent { id, amount, authorized: false });
             }
             Order::Authorize(it) | Order::Capture { intent: it, .. } | Order::Release(it) => &it.id,
@@ -105,6 +118,9 @@ impl Bank {
                     "{order:?} is too much"
                 );
                 entry.refunded = entry.refunded.max(*total);
+                if *total == 0 {
+                    entry.refunded_by_then.get_or_insert(entry.refunded);
+                }
                 return Outcome::Refunded { intent: intent.clone(), total: entry.refunded };
             }
             (Order::Authorize(_), Stage::Open) if entry.card_pays => Stage::Held,

@@ -108,7 +108,10 @@ pub fn audit(world: &World, bills: &Bills) {
     for (id, bill) in bills {
         let account = accounts.remove(id).unwrap_or_default();
         assert!(account.taken <= bill.most, "{id} was charged twice: {account:?}, {bill:?}");
-        assert_eq!(account.taken - account.refunded, bill.owed, "{id} has {account:?}");
+        // Nothing can call back a refund that the vendor has yet to receive.
+        let kept = account.taken - account.refunded;
+        let fair = kept..=kept + account.refunded_too_late;
+        assert!(fair.contains(&bill.owed), "{id} has {account:?}, {bill:?}");
         assert_eq!(account.held, 0, "the card of {id} still holds money");
         world.count("charges", account.charges);
         world.count("refunds", u64::from(account.refunded > 0));

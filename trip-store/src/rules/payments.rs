@@ -1,8 +1,8 @@
 //! What is owed, and which call to the vendor brings that about.
 //!
-//! A trip's or booking's change only says what is wanted, by [`open`] and [`owe`]. The collector then makes one
-//! call at a time, and records each outcome before the next. An intent moves no money until its id
-//! is on disk, and can be captured only once, so no crash or lost answer can charge twice.
+//! A trip's or booking's change only says what is wanted, by [`open`] and [`owe`]. The collector
+//! then makes one call at a time, and records each outcome before the next. An intent moves no money
+//! until its id is on disk, and can be captured only once, so no crash or lost answer charges twice.
 
 use std::{
     ops::Bound::{Excluded, Unbounded},
@@ -83,8 +83,7 @@ pub fn owe(books: &mut Books, payment: &Payment, owed: u64) -> Arc<Payment> {
 
 /// A write-off does not give up a refund that only comes to light after it.
 fn revive_for_refund(payment: &mut Payment) {
-    let overpaid = payment.owed.is_some_and(|owed| owed < payment.paid());
-    if overpaid && payment.status == PaymentStatus::WrittenOff {
+    if payment.status == PaymentStatus::WrittenOff && next_to_refund(payment).is_some() {
         payment.status = PaymentStatus::Pending;
     }
 }
@@ -122,8 +121,7 @@ pub fn announce(books: &mut Books, trip: Arc<Trip>, payment: &Payment) {
 pub fn next_order(payment: &Payment) -> Option<Order> {
     match payment.status {
         PaymentStatus::Failed => return None,
-        // That frees the hold, or finds a capture whose answers were lost.
-        PaymentStatus::WrittenOff => return payment.intent.clone().map(Order::Release),
+        PaymentStatus::WrittenOff => return last_look(payment),
         _ => {}
     }
     let (paid, wanted) = (payment.paid(), payment.owed.unwrap_or(payment.hold));
@@ -131,8 +129,7 @@ pub fn next_order(payment: &Payment) -> Option<Order> {
         if wanted >= paid {
             return (wanted > paid).then(|| Order::Open { amount: wanted - paid });
         }
-        let charge = payment.charges.iter().rfind(|charge| charge.refunded < charge.amount);
-        return charge.filter(|_| payment.owed.is_some()).map(|charge| {
+        return next_to_refund(payment).map(|charge| {
             let total = charge.amount.min(charge.refunded + paid - wanted);
             Order::Refund { intent: charge.intent.clone(), total }
         });
@@ -145,18 +142,30 @@ pub fn next_order(payment: &Payment) -> Option<Order> {
     }
 }
 
+fn next_to_refund(payment: &Payment) -> Option<&Charge> {
+    let overpaid = payment.owed.is_some_and(|owed| owed < payment.paid());
+    payment.charges.iter().rfind(|charge| overpaid && charge.refunded < charge.amount)
+}
+
+/// The call that failed before a write-off may have been carried out. A release frees the hold or
+/// finds the capture, and a refund of nothing finds the refund.
+fn last_look(payment: &Payment) -> Option<Order> {
+    payment.intent.clone().map(Order::Release).or_else(|| {
+        let in_doubt = next_to_refund(payment).filter(|_| payment.cause.is_some())?;
+        Some(Order::Refund { intent: in_doubt.intent.clone(), total: 0 })
+    })
+}
+
 /// Writes `payment`, with its next call due `at`, and with the status that it has earned.
 fn schedule(books: &mut Books, mut payment: Payment, at: Timestamp) -> Arc<Payment> {
     use PaymentStatus::*;
     payment.due_at = next_order(&payment).map(|_| at);
     let done = payment.owed.is_some() && payment.due_at.is_none();
+    let paid_after_all =
+        done && !payment.charges.is_empty() && payment.owed == Some(payment.paid());
     payment.status = match payment.status {
-        WrittenOff
-            if done && !payment.charges.is_empty() && payment.owed == Some(payment.paid()) =>
-        {
-            Captured
-        }
-        status @ (Failed | WrittenOff | Declined) => status,
+        WrittenOff if !paid_after_all => WrittenOff,
+        status @ (Failed | Declined) => status,
         _ if done && payment.charges.iter().any(|charge| charge.refunded > 0) => Refunded,
         _ if done && payment.charges.is_empty() => Released,
         _ if done => Captured,
@@ -299,7 +308,9 @@ impl Command for RecordOutcome {
             Outcome::Released => new.intent = None,
             Outcome::Refunded { intent, total } => {
                 let charges = new.charges.iter_mut().filter(|charge| charge.intent == intent);
-                charges.for_each(|charge| charge.refunded = total.min(charge.amount));
+                charges.for_each(|charge| {
+                    charge.refunded = total.clamp(charge.refunded, charge.amount)
+                });
             }
             Outcome::Declined(cause) => {
                 (new.intent, new.cause) = (None, Some(cause));
@@ -402,7 +413,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fare_above_its_hold_is_topped_up_and_owing_less_refunds_the_latest_charge_first() {
+    fn a_fare_is_topped_up_or_refunded_latest_charge_first_and_a_write_off_finds_a_lost_refund() {
         let (mut books, market) = (Books::default(), Name::known("default"));
         let (rider, method) = ("ann".parse().unwrap(), "pm_1".parse().unwrap());
         let payer = Payer {
@@ -431,5 +442,15 @@ mod tests {
         assert_eq!(owing(&payment, 900).0, refund("a", 100));
         payment.charges[0].refunded = 100;
         assert_eq!(owing(&payment, 900), (None, PaymentStatus::Refunded));
+
+        // Ops write off a refund of which no answer came.
+        (payment.charges, payment.owed) = (vec![charge("a", 1000, 0)], Some(0));
+        (payment.status, payment.cause) = (PaymentStatus::WrittenOff, Some("no answer".into()));
+        assert_eq!(next_order(&payment), refund("a", 0));
+        for (found, status) in [(0, PaymentStatus::WrittenOff), (1000, PaymentStatus::Refunded)] {
+            (payment.charges[0].refunded, payment.cause) = (found, None);
+            let looked = schedule(&mut books, payment.clone(), Timestamp::default());
+            assert_eq!((looked.due_at, looked.status), (None, status));
+        }
     }
 }
