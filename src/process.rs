@@ -15,6 +15,10 @@ use tokio::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const TRIM_EVERY: Duration = Duration::from_secs(1);
+/// A gateway takes up no more sockets than it can see through, so a flood of callers waits in the
+/// kernel. In the run queue it would stand before every step of a call that is already under way.
+const SOCKETS_PER_TURN: usize = 64;
+const TASKS_PER_TURN: u32 = 256;
 
 /// mimalloc gives memory back only while it is asked for more.
 async fn keep_trimming() {
@@ -29,7 +33,11 @@ async fn keep_trimming() {
 pub fn main_runtime(runs_gateway: bool) -> Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = (cores - usize::from(runs_gateway)).max(1);
-    let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let mut builder = Builder::new_multi_thread();
+    if runs_gateway {
+        builder.max_io_events_per_tick(SOCKETS_PER_TURN).event_interval(TASKS_PER_TURN);
+    }
+    let runtime = builder.worker_threads(threads).enable_all().build()?;
     runtime.spawn(keep_trimming());
     Ok(runtime)
 }

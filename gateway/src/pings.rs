@@ -126,7 +126,9 @@ impl Shared {
         fleet: &Caller,
         entries: impl ExactSizeIterator<Item = Option<FleetPing>>,
     ) -> Result<FleetReceipt, Problem> {
-        let (reports, skipped) = fleet_reports(fleet, entries, &*self.edition()?, self.now())?;
+        let (edition, arrived) = (self.edition()?, self.now());
+        self.router.room_for_pings(&fleet.market(&edition.settings)?.name).await?;
+        let (reports, skipped) = fleet_reports(fleet, entries, &edition, arrived)?;
         self.metrics.unreadable(skipped.len());
         receipt(&self.judge(reports, |_, _| ()).await, &skipped)
     }

@@ -11,13 +11,20 @@ use std::{
 };
 
 use hexhail_protocol::worker::Batched;
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use super::{Patience, RETRY_PAUSE, routes::Peer};
 use crate::Miss;
+
+/// More batches than this in the queue make nothing faster.
+const BATCHES_AHEAD: usize = 8;
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+/// A lane that has sent nothing for this long has a stopped worker, and not a busy one.
+pub(super) const STALLED_AFTER: Duration = Duration::from_millis(200);
 
 /// Work that a lane can carry.
 pub(super) trait Cargo: Batched {
@@ -42,23 +49,46 @@ type Reply<C> = oneshot::Sender<Outcome<C>>;
 
 pub(super) struct Lane<C: Cargo> {
     jobs: mpsc::UnboundedSender<(C, Reply<C>)>,
+    flow: Arc<Flow>,
+    /// Held by the first of those who wait for room, so that only one keeps looking.
+    turnstile: tokio::sync::Mutex<()>,
+}
+
+struct Flow {
     /// The weight waiting in `jobs`, which is what bounds it.
-    queued: Arc<AtomicUsize>,
+    queued: AtomicUsize,
+    last_sent: Mutex<Instant>,
 }
 
 impl<C: Cargo> Lane<C> {
     pub fn open(peer: &Arc<Peer>) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
-        let queued = Arc::<AtomicUsize>::default();
-        peer.cluster.node().spawn(pump(Arc::clone(peer), queue, Arc::clone(&queued)));
-        Self { jobs, queued }
+        let flow = Arc::new(Flow { queued: 0.into(), last_sent: Instant::now().into() });
+        peer.cluster.node().spawn(pump(Arc::clone(peer), queue, Arc::clone(&flow)));
+        Self { jobs, flow, turnstile: Default::default() }
+    }
+
+    /// Waits while the worker is busy with a long queue. One that has stopped keeps nobody waiting,
+    /// since its queue is for its successor.
+    pub async fn room(&self) {
+        let Flow { queued, last_sent } = &*self.flow;
+        let is_busy = || {
+            queued.load(Relaxed) > BATCHES_AHEAD * C::BATCH_WEIGHT
+                && last_sent.lock().elapsed() < STALLED_AFTER
+        };
+        if is_busy() {
+            let _first = self.turnstile.lock().await;
+            while is_busy() {
+                sleep(LOOK_EVERY).await;
+            }
+        }
     }
 
     /// Queues `cargo` at once, behind all that was sent before.
     pub fn send(&self, cargo: C) -> impl Future<Output = Outcome<C>> + use<C> {
         let (reply, outcome) = oneshot::channel();
-        if self.queued.load(Relaxed) < C::QUEUE_WEIGHT_MAX {
-            self.queued.fetch_add(cargo.weight(), Relaxed);
+        if self.flow.queued.load(Relaxed) < C::QUEUE_WEIGHT_MAX {
+            self.flow.queued.fetch_add(cargo.weight(), Relaxed);
             if let Err(mpsc::error::SendError((cargo, reply))) = self.jobs.send((cargo, reply)) {
                 let _ = reply.send(Outcome::Returned(cargo));
             }
@@ -71,8 +101,9 @@ impl<C: Cargo> Lane<C> {
 async fn pump<C: Cargo>(
     peer: Arc<Peer>,
     mut queue: mpsc::UnboundedReceiver<(C, Reply<C>)>,
-    queued: Arc<AtomicUsize>,
+    flow: Arc<Flow>,
 ) {
+    let Flow { queued, last_sent } = &*flow;
     let (mut batch, mut replies) = (Vec::<C>::new(), Vec::<Reply<C>>::new());
     let mut superseded = pin!(peer.superseded());
     loop {
@@ -96,6 +127,9 @@ async fn pump<C: Cargo>(
         if batch.is_empty() {
             tokio::task::yield_now().await;
             continue;
+        }
+        if !peer.is_silent() {
+            *last_sent.lock() = Instant::now();
         }
         match peer.call(&batch, C::patience).await {
             Ok(answers) => {

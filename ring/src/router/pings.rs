@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use hexhail_protocol::{
+    Code, Name, Problem,
     packed::Packed,
     ping::{Reports, Verdict},
     ring::Slot,
@@ -13,7 +14,7 @@ use tokio::time::timeout;
 
 use super::{
     Patience, Router,
-    lane::{Cargo, Outcome},
+    lane::{Cargo, Outcome, STALLED_AFTER},
     routes::Routes,
 };
 
@@ -32,7 +33,23 @@ impl Cargo for PackedReports {
     }
 }
 
+/// Longer than it takes to tell a stopped worker from a busy one.
+const ROOM_WAIT_MAX: Duration = STALLED_AFTER.saturating_add(Duration::from_millis(100));
+
 impl Router {
+    /// Has a large batch wait until the market's workers can use it, and refuses it before any
+    /// work is spent on it. Routing all that comes would leave no time for sending it on.
+    pub async fn room_for_pings(&self, market: &Name) -> Result<(), Problem> {
+        let Some(routes) = self.routes() else { return Ok(()) };
+        let room = async {
+            for worker in routes.view.table(market).workers() {
+                routes.seat(worker).pings.room().await;
+            }
+        };
+        let behind = |_| Code::Overloaded.because("pings are waiting too long for their workers");
+        timeout(ROOM_WAIT_MAX, room).await.map_err(behind)
+    }
+
     /// One verdict for each report, in order. Pings for a silent worker are held for its
     /// successor, and are `Unavailable` if none comes in time.
     pub async fn report(&self, reports: Reports) -> Vec<Verdict> {
