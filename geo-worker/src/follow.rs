@@ -9,7 +9,7 @@ use hexhail_protocol::{
     trip::{Cursor, Feed, Follow, GroupByShard, RaiseEpoch, StoreCall, TripId, Watch},
 };
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{claims::fence, holdings::Holdings, worker::Shared};
 
@@ -17,6 +17,9 @@ use crate::{claims::fence, holdings::Holdings, worker::Shared};
 const POLL_WAIT: Span = Span::from_secs(1);
 const POLL_PATIENCE: Duration = Duration::from_millis(2500);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// A worker that dispatches nothing hears only of drivers who are free again, which may lag. It
+/// rests this long after news, or each commit would cost a call from every worker.
+const REST: Duration = Duration::from_millis(20);
 
 /// The markets of one shard. It only grows.
 type Group = Arc<Mutex<BTreeSet<Name>>>;
@@ -73,8 +76,13 @@ struct Follower {
 impl Follower {
     async fn run(mut self) {
         loop {
-            if self.step().await.is_err() {
-                sleep(RETRY_PAUSE).await;
+            match self.step().await {
+                Ok(true) if !self.worker.desks.has_any() => {
+                    let is_needed = self.worker.until(|h| !self.unsettled(h).is_empty());
+                    let _ = timeout(REST, is_needed).await;
+                }
+                Ok(_) => {}
+                Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
     }
@@ -90,7 +98,8 @@ impl Follower {
             .collect()
     }
 
-    async fn step(&mut self) -> Result<(), Problem> {
+    /// Returns whether the copy is current.
+    async fn step(&mut self) -> Result<bool, Problem> {
         let worker = Arc::clone(&self.worker);
         let (epoch, unsettled) = worker.with(|h| (h.view.ring.epoch, self.unsettled(h)));
         if std::mem::replace(&mut self.era, epoch.store) != epoch.store {
@@ -111,11 +120,12 @@ impl Follower {
             biased;
             feed = store.call_within(&scope, &call, POLL_PATIENCE) => feed?,
             () = worker.until(|h| !self.unsettled(h).is_empty()), if self.fenced.is_none() => {
-                return Ok(());
+                return Ok(false);
             }
         };
+        let current = feed.current;
         self.take(feed);
-        Ok(())
+        Ok(current)
     }
 
     fn take(&mut self, Feed { reset, changes, current, cursor }: Feed) {

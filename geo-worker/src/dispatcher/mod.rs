@@ -160,6 +160,10 @@ impl Desks {
         self.opened.notify_waiters();
     }
 
+    pub fn has_any(&self) -> bool {
+        !self.state.lock().seats.is_empty()
+    }
+
     fn travel(&self, market: &Name) -> Arc<Travel> {
         self.state.lock().travels.of(market)
     }
