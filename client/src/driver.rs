@@ -123,16 +123,15 @@ fn drives_off(stood: &AtomicBool, ping: &Ping) -> bool {
 async fn recall(client: Client, trip: Option<TripBrief>) -> Option<TripBrief> {
     let trip = trip.filter(TripBrief::is_under_way)?;
     loop {
-        return match Box::pin(client.trip(&trip.id)).await {
-            Ok(now) => Some((&now).into()),
+        match Box::pin(client.trip(&trip.id)).await {
+            Ok(now) => return Some((&now).into()),
+            // A trip that the driver has left is not theirs to see.
             Err(error) if error.code() == Some(Code::NotFound) => {
-                Some(TripBrief { status: TripStatus::Matching, version: trip.version + 1, ..trip })
+                let (status, version) = (TripStatus::Matching, trip.version + 1);
+                return Some(TripBrief { status, version, ..trip });
             }
-            Err(_) => {
-                sleep(*BACKOFF.end()).await;
-                continue;
-            }
-        };
+            Err(_) => sleep(*BACKOFF.end()).await,
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 //! - [`Feed`] is a back end's batched, pipelined QUIC connection.
 //! - [`DriverStream`] is a phone's stream, which looks after itself.
 //! - [`TripFollower`] follows one trip and its car.
-//! - [`Connection`] is one bare QUIC or WebSocket connection, which does not.
+//! - [`Connection`] is one bare QUIC or WebSocket connection, which never reconnects.
 
 mod access;
 mod admin;
