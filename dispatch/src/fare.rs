@@ -53,7 +53,7 @@ pub fn final_amount(tariff: &Tariff, quoted: Option<u64>, distance_m: u32, durat
     match (quoted, tariff.metered_cap) {
         (None, _) => meter,
         (Some(quoted), None) => quoted,
-        (Some(quoted), Some(cap)) => meter.min(cap.times(quoted)),
+        (Some(quoted), Some(_)) => meter.min(cap(tariff, quoted)),
     }
 }
 

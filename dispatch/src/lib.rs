@@ -8,7 +8,7 @@
 //! | [`Matcher`] | Waiting trips, busy cars, drivers' habits | Told again from the store |
 //! | [`Router`] | The road graph, or OSRM's cached answers | Built from the settings |
 //! | [`Surge`] | A multiplier for each coarse cell | [`Surge::checkpoint`], [`Surge::resume`] |
-//! | [`Occupancy`] | Who is in which of the [`Zones`], in order | It is its own checkpoint |
+//! | [`Occupancy`] | Who is in which of the [`Zones`], in order | Told again by [`Occupancy::apply`] |
 //!
 //! # Matching
 //!
@@ -49,12 +49,11 @@ mod surge;
 mod travel;
 mod zones;
 
+pub use hexhail_protocol::nearby::Found;
 use hexhail_protocol::settings::{BadSetting, Settings};
 
 pub use self::{
-    matching::{
-        BusyCar, Decision, Found, Gauges, Matcher, Request, Round, Shortlist, Unserved, Wait,
-    },
+    matching::{BusyCar, Decision, Gauges, Matcher, Request, Round, Shortlist, Unserved, Wait},
     surge::{Surge, SurgeCheckpoint, Survey},
     travel::{Estimate, Leg, Mode, PickupLookup, RouteLookup, Router},
     zones::{Crossing, Occupancy, ZoneEvent, Zones},
@@ -64,8 +63,8 @@ pub use self::{
 pub fn check(settings: &Settings) -> Result<(), BadSetting> {
     Router::new("routing", &settings.routing)?;
     for market in &settings.markets {
-        if market.routing.is_some() {
-            Router::of_market(settings, market)?;
+        if let Some(own) = &market.routing {
+            Router::new(&format!("markets.{}.routing", market.name), own)?;
         }
         Zones::new(market)?;
     }

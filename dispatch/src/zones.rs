@@ -47,10 +47,6 @@ impl Zones {
         zones.collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// The first queue zone that contains the point.
     pub fn queue_at(&self, point: Point) -> Option<&Name> {
         self.0.iter().find(|zone| zone.queue && zone.area.contains(point)).map(|zone| &zone.name)
@@ -60,8 +56,8 @@ impl Zones {
 /// Who is inside each zone of one market, in order of arrival.
 ///
 /// The one who sees a driver's fixes calls [`observe`](Self::observe). Anyone else keeps a copy by
-/// [`apply`](Self::apply)ing the events in order, or by decoding this as a checkpoint.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// [`apply`](Self::apply)ing the events in order.
+#[derive(Debug, Default)]
 pub struct Occupancy {
     arrivals: u64,
     inside: BTreeMap<Name, BTreeMap<DriverId, u64>>,
@@ -84,15 +80,17 @@ impl Occupancy {
     /// The driver went offline or stale, and so is in no zone.
     pub fn leave(&mut self, driver: &DriverId) -> Vec<ZoneEvent> {
         let zones = self.inside.iter().filter(|(_, drivers)| drivers.contains_key(driver));
-        self.applied(zones.map(|(zone, _)| exit(zone, driver)).collect())
+        let exits = zones.map(|(zone, _)| ZoneEvent {
+            zone: zone.clone(),
+            driver: driver.clone(),
+            crossing: Crossing::Exit,
+        });
+        self.applied(exits.collect())
     }
 
-    /// Empties the zones that the settings no longer have.
-    pub fn configure(&mut self, zones: &Zones) -> Vec<ZoneEvent> {
-        let gone = self.inside.iter().filter(|(name, _)| zones.0.iter().all(|z| z.name != **name));
-        let exits =
-            gone.flat_map(|(zone, drivers)| drivers.keys().map(|driver| exit(zone, driver)));
-        self.applied(exits.collect())
+    /// Forgets the zones that the settings no longer have.
+    pub fn configure(&mut self, zones: &Zones) {
+        self.inside.retain(|name, _| zones.0.iter().any(|zone| zone.name == *name));
     }
 
     fn applied(&mut self, events: Vec<ZoneEvent>) -> Vec<ZoneEvent> {
@@ -115,37 +113,15 @@ impl Occupancy {
         }
     }
 
-    /// The driver has had their turn, by taking a trip, and goes to the back wherever they queue.
-    pub fn send_to_back(&mut self, driver: &DriverId) {
-        for place in self.inside.values_mut().filter_map(|drivers| drivers.get_mut(driver)) {
-            self.arrivals += 1;
-            *place = self.arrivals;
-        }
-    }
-
     /// Lower for those who came earlier. `None` outside.
     pub fn place(&self, zone: &Name, driver: &DriverId) -> Option<u64> {
         self.inside.get(zone)?.get(driver).copied()
     }
-
-    /// The drivers in a zone, first come first.
-    pub fn line(&self, zone: &Name) -> Vec<&DriverId> {
-        let mut line: Vec<_> = self.inside.get(zone).into_iter().flatten().collect();
-        line.sort_by_key(|(_, place)| **place);
-        line.into_iter().map(|(driver, _)| driver).collect()
-    }
-}
-
-fn exit(zone: &Name, driver: &DriverId) -> ZoneEvent {
-    ZoneEvent { zone: zone.clone(), driver: driver.clone(), crossing: Crossing::Exit }
 }
 
 #[cfg(test)]
 mod tests {
-    use hexhail_protocol::{
-        codec,
-        settings::{Settings, marketplace},
-    };
+    use hexhail_protocol::settings::{Settings, marketplace};
 
     use super::*;
 
@@ -160,7 +136,11 @@ mod tests {
     }
 
     fn line(occupancy: &Occupancy) -> String {
-        occupancy.line(&Name::known("airport")).iter().map(|driver| driver.as_str()).collect()
+        let place = |id: &&str| occupancy.place(&Name::known("airport"), &id.parse().unwrap());
+        let mut line: Vec<_> =
+            ["a", "b", "c"].into_iter().filter(|id| place(id).is_some()).collect();
+        line.sort_by_key(place);
+        line.concat()
     }
 
     #[test]
@@ -176,7 +156,15 @@ mod tests {
             assert_eq!(see(&mut old, driver, inside), [Crossing::Enter]);
         }
         assert_eq!(see(&mut old, "c", edge.travel(0.0, 30.0)), []);
-        let mut new: Occupancy = codec::decode(&codec::encode(&old)).unwrap();
+        assert_eq!(line(&old), "cab");
+        let mut new = Occupancy::default();
+        for driver in ["c", "a", "b", "c"].map(|id| id.parse().unwrap()) {
+            new.apply(&ZoneEvent {
+                zone: Name::known("airport"),
+                driver,
+                crossing: Crossing::Enter,
+            });
+        }
         for driver in ["b", "a", "c"] {
             assert_eq!(see(&mut new, driver, inside), []);
         }
@@ -185,10 +173,11 @@ mod tests {
         assert_eq!(see(&mut new, "c", edge.travel(0.0, 150.0)), [Crossing::Exit]);
         assert_eq!(see(&mut new, "c", edge.travel(0.0, 30.0)), []);
         assert_eq!(see(&mut new, "c", inside), [Crossing::Enter]);
-        new.send_to_back(&"a".parse().unwrap());
-        assert_eq!(line(&new), "bca");
+        assert_eq!(line(&new), "abc");
         assert_eq!(new.leave(&"b".parse().unwrap()).len(), 1);
-        assert_eq!(new.configure(&Zones::default()).len(), 2);
+        new.configure(&zones);
+        assert_eq!(line(&new), "ac");
+        new.configure(&Zones::default());
         assert!(new.inside.is_empty());
     }
 

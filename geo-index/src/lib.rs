@@ -7,7 +7,7 @@ mod column;
 mod ruler;
 mod tree;
 
-pub use area::{Area, BadArea, BadRing, Bounds, CORNERS_MAX};
+pub use area::{Area, BadArea, BadRing, Bounds};
 pub use atlas::Atlas;
 pub use column::{Column, column, shrink};
 pub use ruler::Ruler;

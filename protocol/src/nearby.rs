@@ -91,6 +91,15 @@ impl<Id: Ord> Hit<Id> {
     }
 }
 
+/// The answer to one [`Search`], from all the workers of its market.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Found {
+    /// Nearest first.
+    pub hits: Vec<Hit>,
+    /// As in [`NearbyAnswer`].
+    pub partial: bool,
+}
+
 /// Metres as the whole millimetres that queries are ranked and cut by.
 #[inline]
 pub fn millimetres(metres: f64) -> u32 {

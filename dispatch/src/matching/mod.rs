@@ -17,7 +17,7 @@ use hexhail_protocol::{
 use self::{busy::BusyCars, habits::Habits};
 pub use self::{
     busy::{BusyCar, Wait},
-    round::{Found, Round, Shortlist},
+    round::{Round, Shortlist},
 };
 
 /// Cars come on duty and drive into reach unannounced, so a queue is looked at this often.
@@ -50,11 +50,10 @@ pub struct Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision<K> {
-    /// Claim `driver`, who was at `from`, and offer them the trip.
+    /// Claim `driver`, and offer them the trip.
     Offer {
         trip: K,
         driver: DriverId,
-        from: Point,
         pickup_eta: Span,
     },
     Unfulfilled {
@@ -74,8 +73,6 @@ pub enum Unserved {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gauges {
     pub waiting: usize,
-    /// The age of the oldest unmatched trip.
-    pub oldest: Span,
     pub window: Span,
     /// Whether the last round was matched greedily.
     pub greedy: bool,
@@ -235,14 +232,7 @@ impl<K: Ord + Clone> Matcher<K> {
         queue.into_iter().map(serve).collect()
     }
 
-    /// Where the waiting trips are, for [`Surge::survey`](crate::Surge::survey).
-    pub fn pickups(&self) -> impl Iterator<Item = Point> {
-        self.waiting.values().map(|waiting| waiting.request.pickup)
-    }
-
-    pub fn gauges(&self, now: Timestamp) -> Gauges {
-        let oldest = self.waiting.values().map(|waiting| now.since(waiting.request.since)).max();
-        let (window, greedy) = (self.window, self.greedy);
-        Gauges { waiting: self.waiting.len(), oldest: oldest.unwrap_or_default(), window, greedy }
+    pub fn gauges(&self) -> Gauges {
+        Gauges { waiting: self.waiting.len(), window: self.window, greedy: self.greedy }
     }
 }

@@ -6,7 +6,7 @@ use h3o::Resolution;
 use hashbrown::HashMap;
 use hexhail_protocol::{
     DriverId, Point, Span, Timestamp,
-    nearby::{Hit, LIMIT_MAX, Search},
+    nearby::{Found, Hit, LIMIT_MAX, Search},
     settings::marketplace::Weights,
 };
 
@@ -19,15 +19,6 @@ const DOUBLINGS_MAX: u8 = 3;
 const CLOSE: Span = Span::from_secs(20);
 /// An area, to the term against taking its last car: about a kilometre across.
 const AREA: Resolution = Resolution::Eight;
-
-/// The answer to one search.
-#[derive(Clone, Debug, Default)]
-pub struct Found {
-    /// Nearest first.
-    pub hits: Vec<Hit>,
-    /// Cars may be missing, or the search failed. No trip is given up on such an answer.
-    pub partial: bool,
-}
 
 #[derive(Debug)]
 pub struct Round<K> {
@@ -132,12 +123,13 @@ impl<K: Ord + Clone> Matcher<K> {
         }
     }
 
-    /// The trip's request, unless it has left or changed since the round began.
+    /// The trip's wait, unless it has left or changed since the round began.
     fn still_waiting(&self, trip: &K, ticket: u64) -> Option<&Waiting> {
         self.waiting.get(trip).filter(|waiting| waiting.ticket == ticket)
     }
 
-    /// Takes the answer to each of the round's searches, in their order.
+    /// Takes the answer to each of the round's searches, in their order. No trip is given up on
+    /// one that is `partial`, so say that of a search that failed.
     pub fn shortlist(&self, round: Round<K>, found: Vec<Found>, zones: &Occupancy) -> Shortlist<K> {
         let Round { began, trips, searches } = round;
         let (mut rows, mut legs, mut leg_cars) = (Vec::new(), Vec::new(), Vec::new());
@@ -288,7 +280,7 @@ impl<K: Ord + Clone> Matcher<K> {
         let pickup_eta = time.unwrap_or(limit);
         let free_at = now + pickup_eta + ride;
         self.busy(driver.clone(), BusyCar { vehicle, near: from, dropoff, free_at });
-        Some(Decision::Offer { trip: row.trip.clone(), driver, from, pickup_eta })
+        Some(Decision::Offer { trip: row.trip.clone(), driver, pickup_eta })
     }
 
     /// Notes why a trip got no car, and says whether it is queueing for one that is in reach.

@@ -1,5 +1,5 @@
 use hexhail_protocol::{
-    nearby::{Hit, millimetres},
+    nearby::{Found, Hit, millimetres},
     ping::{Heading, ProductCode},
 };
 
@@ -137,7 +137,7 @@ fn a_batch_beats_first_come_first_served_until_the_dispatcher_is_overloaded() {
         market.matcher.configure(&settings, &Routing::default());
         market.ask(1, 0.0);
         market.ask(2, 500.0);
-        (market.outcomes(0), market.matcher.gauges(at(0)).greedy)
+        (market.outcomes(0), market.matcher.gauges().greedy)
     };
     assert_eq!(outcome(2), (vec!["behind".into(), "between".into()], false));
     assert_eq!(outcome(1), (vec!["between".into(), "behind".into()], true));
@@ -177,7 +177,6 @@ fn trips_queue_for_a_busy_car_in_order_and_are_told_the_honest_wait() {
     assert_eq!(market.run(40), []);
     let waits = market.matcher.waits(market.now);
     assert_eq!(waits, [(2, Wait::For(Span::from_secs(60))), (1, Wait::TooLong)]);
-    assert_eq!(market.matcher.gauges(market.now).oldest, Span::from_secs(40));
 
     market.cars.insert(id("only"), north(0.0));
     market.matcher.free(&id("only"), market.now);
@@ -207,7 +206,7 @@ fn ten_times_more_trips_than_cars_are_all_answered_in_time_and_the_window_recove
     let mut market = Market::new(&names.iter().map(|n| (n.as_str(), 0.0)).collect::<Vec<_>>());
     (0..100).for_each(|trip| market.ask(trip, f64::from(trip)));
     assert_eq!(market.run(60).len(), 10);
-    assert!(market.matcher.gauges(market.now).window >= Span::from_secs(1));
+    assert!(market.matcher.gauges().window >= Span::from_secs(1));
     assert_eq!(market.outcomes(120), ["WaitedTooLong"; 90]);
 
     market.cars.insert(id("fresh"), north(0.0));

@@ -1,7 +1,7 @@
 //! Travel times from a road graph, an OSRM server or straight lines, behind one interface.
 //!
 //! Each lookup has two halves. Between them the caller fetches the lookup's URLs, if it has any,
-//! within [`Router::timeout`]. It hands back each body whatever the HTTP status, or `None`.
+//! within `routing.timeout`. It hands back each body whatever the HTTP status, or `None`.
 
 mod graph;
 mod osrm;
@@ -11,7 +11,7 @@ mod tests;
 
 use hexhail_protocol::{
     Code, Point, Problem, Span, Timestamp,
-    settings::{BadSetting, Market, Settings, marketplace::Routing},
+    settings::{BadSetting, marketplace::Routing},
 };
 
 use self::{
@@ -43,19 +43,6 @@ pub enum Mode {
     Osrm,
     /// Straight lines, because OSRM's last call failed.
     Fallback,
-}
-
-impl Mode {
-    pub const ALL: [Self; 4] = [Self::StraightLines, Self::Roads, Self::Osrm, Self::Fallback];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::StraightLines => "straight_lines",
-            Self::Roads => "roads",
-            Self::Osrm => "osrm",
-            Self::Fallback => "fallback",
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -127,22 +114,6 @@ impl Router {
             (None, None) => Source::StraightLines,
         };
         Ok(Self { settings: settings.clone(), source })
-    }
-
-    pub fn of_market(settings: &Settings, market: &Market) -> Result<Self, BadSetting> {
-        match &market.routing {
-            Some(own) => Self::new(&format!("markets.{}.routing", market.name), own),
-            None => Self::new("routing", &settings.routing),
-        }
-    }
-
-    /// Reading roads takes time, so keep a router for as long as these are unchanged.
-    pub fn settings(&self) -> &Routing {
-        &self.settings
-    }
-
-    pub fn timeout(&self) -> Span {
-        self.settings.timeout
     }
 
     pub fn mode(&self) -> Mode {

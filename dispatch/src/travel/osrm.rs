@@ -17,7 +17,7 @@ pub const TABLES_MAX: usize = 32;
 /// Keeps a URL under 8 kB, which proxies commonly allow, whatever the server does.
 const COORDINATES_MAX: usize = 250;
 /// A failing server is left alone for this long, and then tried with one lookup.
-pub const REST: Span = Span::from_secs(5);
+const REST: Span = Span::from_secs(5);
 
 type Cells = (CellIndex, CellIndex);
 

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use hexhail_protocol::Point;
 
-pub use self::read::{BadArea, BadRing, CORNERS_MAX};
+pub use self::read::{BadArea, BadRing};
 
 const HALF_TURN_E7: i64 = 1_800_000_000;
 

@@ -6,7 +6,7 @@ use hexhail_protocol::{Point, geo::BadPoint};
 use super::{Edge, HALF_TURN_E7};
 
 /// The most corners in one area.
-pub const CORNERS_MAX: usize = 500_000;
+pub(super) const CORNERS_MAX: usize = 500_000;
 
 /// Polygons, rings and corners are counted from 1, in the order of the text.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -1,6 +1,6 @@
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
-use super::*;
+use super::{read::CORNERS_MAX, *};
 
 const SQUARE: &str = "[[13,52],[14,52],[14,53],[13,53],[13,52]]";
 

@@ -100,7 +100,7 @@ impl Rounds<'_> {
         let now = worker.now();
         let decide = move |board: &mut Board| {
             let decisions = board.matcher.decide(list, &times, now);
-            (board.errands(decisions, now), board.matcher.gauges(now))
+            (board.errands(decisions, now), board.matcher.gauges())
         };
         let (errands, Gauges { waiting, window, greedy, .. }) = self.work(trips, decide).await;
         {
