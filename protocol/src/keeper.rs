@@ -80,7 +80,8 @@ impl Call for RingRequest {
     type Reply = StoreReply<Intent>;
 }
 
-/// Replaces the settings. The same settings again change nothing.
+/// Replaces the settings. The same settings again change nothing, but it names no version: the last
+/// to arrive wins, even if its caller has given up on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ApplySettings(pub Settings);
 

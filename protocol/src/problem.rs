@@ -57,9 +57,8 @@ impl Code {
             NotFound => 404,
             MethodNotAllowed => 405,
             LastWorker | Conflict | QuoteExpired | QuoteUsed | RiderBusy | OfferGone
-            | IllegalTransition | DriverBusy | DriverBlocked => 409,
-            SlotTaken => 409,
-            VehicleUnavailable | HoldExpired | HoldsDisabled | HoldLimit | UnlockGone => 409,
+            | IllegalTransition | DriverBusy | DriverBlocked | SlotTaken | VehicleUnavailable
+            | HoldExpired | HoldsDisabled | HoldLimit | UnlockGone => 409,
             TooLarge => 413,
             Invalid | OutsideServiceArea | KeyReused => 422,
             RateLimited => 429,

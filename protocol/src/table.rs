@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
-
 use jiff::{civil::DateTime, tz::TimeZone};
 
 use crate::Timestamp;

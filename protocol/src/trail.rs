@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use crate::{
     DriverId, Name, Point, Problem, Span, Timestamp,
     link::Call,
-    marketplace::OwnedCall,
+    marketplace::{OwnedCall, owned_calls},
     store::{Scope, StoreReply},
     trip::{StoreCall, TripId, calls},
     worker::WorkerCall,
@@ -71,6 +71,10 @@ calls! {
     GetTrail "get_trail" -> Vec<Crumb>, |call| Scope::Market(call.0.market().clone());
 }
 
+owned_calls! {
+    FlushTrail "flush_trail" -> (), |call| call.trip.market(), call.driver;
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AppendTrails {
     pub market: Name,
@@ -94,19 +98,4 @@ pub struct GetTrail(pub TripId);
 pub struct FlushTrail {
     pub trip: TripId,
     pub driver: DriverId,
-}
-
-impl WorkerCall for FlushTrail {
-    const NAME: &'static str = "flush_trail";
-    type Answer = Result<(), Problem>;
-}
-
-impl OwnedCall for FlushTrail {
-    fn market(&self) -> &Name {
-        self.trip.market()
-    }
-
-    fn key(&self) -> &str {
-        self.driver.as_str()
-    }
 }

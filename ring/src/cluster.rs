@@ -31,7 +31,7 @@ type Reader = Arc<dyn Fn(Changes) + Send + Sync>;
 /// Why a worker gave no answer.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Miss {
-    /// The request had no effect, and [`Cluster::view`] is now the newer one.
+    /// [`Cluster::view`] is the newer one. The request had no effect, unless the worker died with it.
     #[error("the ring has changed")]
     Outdated,
     /// The request had no effect.
@@ -82,17 +82,13 @@ impl Cluster {
     }
 
     /// Waits for a view that is `wanted`, which may be the current one.
-    pub async fn view_where(&self, mut wanted: impl FnMut(&View) -> bool) -> Arc<View> {
-        let mut views = self.views();
-        let view = views.wait_for(|view| view.as_deref().is_some_and(&mut wanted)).await;
-        view.ok().and_then(|view| view.clone()).expect("we hold the sender")
+    pub async fn view_where(&self, wanted: impl FnMut(&View) -> bool) -> Arc<View> {
+        first_where(&self.view, wanted).await
     }
 
     /// Waits for the first edition, if there is none yet.
     pub async fn first_edition(&self) -> Arc<Edition> {
-        let mut editions = self.editions();
-        let edition = editions.wait_for(Option::is_some).await;
-        edition.ok().and_then(|edition| edition.clone()).expect("we hold the sender")
+        first_where(&self.edition, |_| true).await
     }
 
     /// Takes `ring`, from any source, if it is newer than ours.
@@ -129,6 +125,21 @@ impl Cluster {
             }
             WorkerRefusal::Behind | WorkerRefusal::Unable => Miss::Unable,
         })
+    }
+
+    /// As [`Self::call_worker`], but it stops waiting once the ring says that this life is over.
+    pub(crate) async fn call_while_alive<C: WorkerCall>(
+        &self,
+        view: &View,
+        worker: &Name,
+        request: &C,
+        patience: Duration,
+    ) -> Result<C::Answer, Miss> {
+        tokio::select! {
+            biased;
+            outcome = self.call_worker(view, worker, request, patience) => outcome,
+            _ = self.view_where(|later| later.has_ended(view, worker)) => Err(Miss::Outdated),
+        }
     }
 
     async fn watch_keeper(self) {
@@ -183,4 +194,14 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Waits for a value that is `wanted`, which may be the current one.
+pub(crate) async fn first_where<T>(
+    latest: &watch::Sender<Option<Arc<T>>>,
+    mut wanted: impl FnMut(&T) -> bool,
+) -> Arc<T> {
+    let mut values = latest.subscribe();
+    let value = values.wait_for(|value| value.as_deref().is_some_and(&mut wanted)).await;
+    value.ok().and_then(|value| value.clone()).expect("we hold the sender")
 }

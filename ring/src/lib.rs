@@ -12,6 +12,7 @@ mod store_client;
 mod view;
 
 pub use cluster::{Cluster, Miss};
-pub use router::{Found, Router};
+pub use hexhail_protocol::nearby::Found;
+pub use router::Router;
 pub use store_client::StoreClient;
 pub use view::View;

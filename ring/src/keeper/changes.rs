@@ -10,7 +10,8 @@ use hexhail_protocol::{
 
 type Members = BTreeMap<Name, Member>;
 
-/// Asking again for what already holds changes nothing, so a command is safe to repeat.
+/// Asking again for what already holds changes nothing, so a command is safe to repeat. Only
+/// the removal of a dead worker is answered otherwise the second time, as `not_found`.
 pub(super) fn apply(change: &RingChange, members: &mut Members) -> Result<(), Problem> {
     match change {
         RingChange::Add { name } => running(members, name)?.wish = Wish::Serve,
@@ -33,10 +34,14 @@ pub(super) fn apply(change: &RingChange, members: &mut Members) -> Result<(), Pr
     Ok(())
 }
 
+fn is_staying(member: &Member) -> bool {
+    member.alive && member.wish != Wish::Leave
+}
+
 fn running<'a>(members: &'a mut Members, name: &Name) -> Result<&'a mut Member, Problem> {
     let known = members.keys().map(Name::as_str).collect::<Vec<_>>().join(", ");
     match members.get_mut(name) {
-        Some(member) if member.alive && member.wish != Wish::Leave => Ok(member),
+        Some(member) if is_staying(member) => Ok(member),
         Some(_) => Err(Code::Conflict.because(format!("{name} has stopped; start it first"))),
         None => {
             Err(Code::NotFound.because(format!("no worker is named {name}; there are: {known}")))
@@ -48,10 +53,7 @@ fn resize(members: &mut Members, count: usize) -> Result<(), Problem> {
     if count == 0 {
         return Err(Code::LastWorker.because("the last active worker cannot be removed"));
     }
-    let mut pool: Vec<_> = members
-        .iter_mut()
-        .filter(|(_, member)| member.alive && member.wish != Wish::Leave)
-        .collect();
+    let mut pool: Vec<_> = members.iter_mut().filter(|(_, member)| is_staying(member)).collect();
     if count > pool.len() {
         let running = pool.len();
         return Err(Code::Conflict.because(format!(

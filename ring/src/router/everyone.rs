@@ -26,15 +26,8 @@ impl Router {
         loop {
             let view = &cluster.view().ok_or_else(not_ready)?;
             let ask = |worker| async move {
-                let call =
-                    timeout_at(deadline, cluster.call_worker(view, worker, request, patience));
-                tokio::select! {
-                    biased;
-                    outcome = call => outcome.unwrap_or(Err(Miss::Unable)),
-                    _ = cluster.view_where(|later| later.has_ended(view, worker)) => {
-                        Err(Miss::Outdated)
-                    }
-                }
+                let call = cluster.call_while_alive(view, worker, request, patience);
+                timeout_at(deadline, call).await.unwrap_or(Err(Miss::Unable))
             };
             let workers = view.table(market).workers();
             let outcomes = join_all(workers.iter().map(ask)).await;

@@ -21,8 +21,7 @@ use tokio::{
 };
 
 use self::routes::{LastAnswer, Routes};
-pub use self::search::Found;
-use crate::{Cluster, Miss};
+use crate::{Cluster, Miss, cluster::first_where};
 
 /// Between tries at a worker that failed at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -99,14 +98,10 @@ impl Router {
                 let view =
                     cluster.view_where(|view| view.table(market).owner(slot).is_some()).await;
                 let owner = view.table(market).owner(slot).expect("just checked");
-                tokio::select! {
-                    biased;
-                    outcome = cluster.call_worker(&view, owner, request, hold) => match outcome {
-                        Ok(answer) => return (owner.clone(), answer),
-                        Err(Miss::Outdated) => {}
-                        Err(_) => sleep(RETRY_PAUSE).await,
-                    },
-                    _ = cluster.view_where(|later| later.has_ended(&view, owner)) => {}
+                match cluster.call_while_alive(&view, owner, request, hold).await {
+                    Ok(answer) => return (owner.clone(), answer),
+                    Err(Miss::Outdated) => {}
+                    Err(_) => sleep(RETRY_PAUSE).await,
                 }
             }
         };
@@ -128,10 +123,7 @@ impl Router {
     }
 
     async fn routes_after(&self, old: &Routes) -> Arc<Routes> {
-        let mut routes = self.0.routes.subscribe();
-        let later = |new: &Arc<Routes>| new.view.ring.epoch > old.view.ring.epoch;
-        let routes = routes.wait_for(|routes| routes.as_ref().is_some_and(later)).await;
-        routes.ok().and_then(|routes| routes.clone()).expect("we hold the sender")
+        first_where(&self.0.routes, |new| new.view.ring.epoch > old.view.ring.epoch).await
     }
 
     async fn follow_epochs(self) {

@@ -99,13 +99,8 @@ impl Peer {
         patience: fn(Patience) -> Duration,
     ) -> Result<C::Answer, Miss> {
         let patience = patience(Patience::of(&self.cluster).ok_or(Miss::Unable)?);
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.cluster.call_worker(&self.view, &self.name, request, patience) => outcome,
-            _ = self.cluster.view_where(|later| later.has_ended(&self.view, &self.name)) => {
-                Err(Miss::Outdated)
-            }
-        };
+        let outcome =
+            self.cluster.call_while_alive(&self.view, &self.name, request, patience).await;
         let silent = matches!(outcome, Err(Miss::Unable | Miss::Link(_)));
         if !self.silent.swap(silent, Relaxed) && silent {
             self.fell_silent.notify_one();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use hexhail_protocol::{
     Code, Name, Problem,
-    nearby::{Hit, Search},
+    nearby::{Found, Hit, Search},
     packed::Unpacker,
     worker::{Among, Searched, Searches},
 };
@@ -36,12 +36,6 @@ impl Cargo for Searches {
     fn patience(patience: Patience) -> Duration {
         patience.search
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Found {
-    pub hits: Vec<Hit>,
-    pub partial: bool,
 }
 
 enum Interrupted {
