@@ -1,7 +1,8 @@
-//! Who is calling, and what the settings make of their token.
+//! Who is calling, and what the settings make of the markets and products that they name.
 
+use hexhail_geo_index::Atlas;
 use hexhail_protocol::{
-    Code, Name, Problem, Timestamp,
+    Code, Name, Point, Problem, Timestamp,
     auth::Role,
     id::Subject,
     ping::Vehicle,
@@ -59,6 +60,14 @@ pub fn market<'a>(settings: &'a Settings, name: Option<&Name>) -> Result<&'a Mar
     markets.find(|market| name.is_none_or(|name| market.name == *name)).ok_or_else(|| {
         let name = name.map_or("", Name::as_str);
         Code::Invalid.because(format!("market: {name:?} is not one of the markets in the settings"))
+    })
+}
+
+/// The place in the settings of the market that has the point in `field`.
+#[inline]
+pub fn market_at(atlas: &Atlas, field: &str, point: Point) -> Result<usize, Problem> {
+    atlas.market_at(point).ok_or_else(|| {
+        Code::OutsideServiceArea.because(format!("{field}: the point is outside every market"))
     })
 }
 

@@ -15,7 +15,12 @@ use hexhail_protocol::{
     settings::{BadSetting, Edition, TAGS_MAX, within},
 };
 
-use crate::{alias::Aliases, caller::Caller, rate::Rate, shared::Shared};
+use crate::{
+    alias::Aliases,
+    caller::{Caller, market_at},
+    rate::Rate,
+    shared::Shared,
+};
 
 pub const ROLES: &[Role] = &[Role::Rider, Role::Fleet, Role::Ops];
 
@@ -47,9 +52,7 @@ fn check(
         .map_err(|bad| Code::Invalid.because(bad))?;
     let product = query.product.as_ref().map(|name| edition.product_code(name)).transpose()?;
     let tags = edition.tag_set(&query.tags)?;
-    let market = atlas.market_at(centre).ok_or_else(|| {
-        Code::OutsideServiceArea.because("lat, lng: the point is outside every market")
-    })?;
+    let market = market_at(atlas, "lat, lng", centre)?;
     if caller.role == Role::Fleet {
         let own = &caller.market(&edition.settings)?.name;
         if *own != edition.settings.markets[market].name {

@@ -25,7 +25,12 @@ use super::{
     oversight::Page,
     trips::{IDEMPOTENCY_KEY, idempotency_key},
 };
-use crate::{caller::Caller, json, rate::Rate, shared::Shared};
+use crate::{
+    caller::{Caller, market_at},
+    json,
+    rate::Rate,
+    shared::Shared,
+};
 
 const FOUND_PER_PAGE: u32 = 20;
 
@@ -183,9 +188,7 @@ async fn search_listings(
     let kind = optional("kind", params.kind.as_deref())?;
     kind.iter().try_for_each(|kind| edition.settings.bookings.check_kind(kind))?;
     let after = optional("cursor", params.cursor.as_deref())?;
-    let outside =
-        || Code::OutsideServiceArea.because("lat, lng: the point is outside every market");
-    let market = &edition.settings.markets[atlas.market_at(centre).ok_or_else(outside)?].name;
+    let market = &edition.settings.markets[market_at(&atlas, "lat, lng", centre)?].name;
     if caller.role == Role::Rider {
         let rate = Rate::searches(&shared.limits.config);
         shared.search_rates.lock().take(&caller.sub, rate, shared.now())?;

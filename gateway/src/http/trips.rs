@@ -65,12 +65,9 @@ async fn quote(
         (shared.atlas().await?, shared.now(), tags.unwrap_or_default());
     within("the number of tags", tags.len(), 0..=TAGS_MAX)
         .map_err(|bad| Code::Invalid.because(bad))?;
-    let market_of = |field, point| {
-        let outside = || format!("{field}: the point is outside every market");
-        atlas.market_at(point).ok_or_else(|| Code::OutsideServiceArea.because(outside()))
-    };
-    let market = edition.settings.markets[market_of("pickup", pickup)?].name.clone();
-    market_of("dropoff", dropoff)?;
+    let market =
+        edition.settings.markets[caller::market_at(&atlas, "pickup", pickup)?].name.clone();
+    caller::market_at(&atlas, "dropoff", dropoff)?;
     let _turn = shared.limits.quote()?;
     shared.quote_rates.lock().take(&rider.sub, Rate::QUOTES, now)?;
     let id = QuoteId::new(market, now + edition.settings.quote.ttl, rand::random());
