@@ -4,7 +4,7 @@
 use std::{io, net::UdpSocket, sync::Arc, time::Duration};
 
 use futures_util::{
-    FutureExt, StreamExt,
+    StreamExt,
     stream::{self, BoxStream},
 };
 use hexhail_protocol::{
@@ -244,9 +244,7 @@ async fn take_calls(
                 calls.spawn(timeout(CALL_TIMEOUT, async move {
                     let reply = answer(&shared, &caller, receive, allowance).await;
                     // A client that does not read would have its replies pile up here.
-                    let bytes = reply.as_ref().map_or(0, Vec::len);
-                    let share = (bytes > SMALL_BYTES).then(|| shared.limits.buffer(&caller, bytes));
-                    let share = share.transpose();
+                    let share = room_for(&shared, &caller, reply.as_ref().map_or(0, Vec::len));
                     let reply = share.as_ref().map_err(Problem::clone).and(reply);
                     // A refusal has the same bytes whatever was asked.
                     let refusal = |problem| codec::seal(&Err::<FleetReceipt, _>(problem));
@@ -281,6 +279,11 @@ async fn answer(
     })
 }
 
+/// Counts a large message against its caller, until the share is dropped.
+fn room_for(shared: &Shared, caller: &Caller, bytes: usize) -> Result<Option<Share>, Problem> {
+    (bytes > SMALL_BYTES).then(|| shared.limits.buffer(caller, bytes)).transpose()
+}
+
 /// A large request counts against its caller from its length on, which is before it takes memory.
 async fn read_request(
     shared: &Shared,
@@ -288,18 +291,8 @@ async fn read_request(
     mut stream: RecvStream,
     bytes_max: usize,
 ) -> Result<(Request, Option<Share>), Problem> {
-    let (frame, share) = match frame::read(&mut stream, SMALL_BYTES).await {
-        Err(FrameError::TooLarge { bytes, .. }) if bytes <= bytes_max => {
-            let (share, mut frame) = (shared.limits.buffer(caller, bytes)?, vec![0; bytes]);
-            stream.read_exact(&mut frame).await.map_err(|cut| Code::BadRequest.because(cut))?;
-            (frame, Some(share))
-        }
-        Err(FrameError::TooLarge { bytes, .. }) => {
-            return Err(unreadable(FrameError::TooLarge { bytes, bytes_max }));
-        }
-        small => (small.map_err(unreadable)?, None),
-    };
-    // Dropping a stream before its end has been seen costs a STOP_SENDING packet.
-    let _ = stream.read_chunk(1, true).now_or_never();
+    let bytes = frame::read_length(&mut stream, bytes_max).await.map_err(unreadable)?;
+    let share = room_for(shared, caller, bytes)?;
+    let frame = frame::read_last_body(stream, bytes).await.map_err(unreadable)?;
     Ok((Request::open(&frame).map_err(|bad| Code::BadRequest.because(bad))?, share))
 }
