@@ -1,14 +1,7 @@
 //! The operators' calls that take access away, and the one that links a phone tracker.
 
-use std::sync::Arc;
-
-use axum::{
-    Json,
-    extract::{FromRequestParts, Path},
-    http::{StatusCode, request::Parts},
-};
+use axum::{Json, http::StatusCode};
 use hexhail_protocol::{
-    Code, DriverId, Name,
     access::{BlockStatus, LinkRequest, Revocation, RevocationRequest, TrackerLink},
     auth::{Role, TokenRequest},
 };
@@ -16,9 +9,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    admin::MarketParams,
-    extract::{Auth, Ops, Params, Text},
-    refusal::Refusal,
+    extract::{Auth, Ops, Text},
+    params::{MarketParams, NamedDriver},
 };
 use crate::{json, shared::Shared, tokens};
 
@@ -28,23 +20,6 @@ pub fn routes() -> Routes {
         .routes(routes!(block))
         .routes(routes!(unblock))
         .routes(routes!(link))
-}
-
-/// The driver that the path and `market` name.
-pub struct NamedDriver {
-    pub market: Name,
-    pub id: DriverId,
-}
-
-impl FromRequestParts<Arc<Shared>> for NamedDriver {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Answer<Self> {
-        let id = Path::from_request_parts(parts, shared).await;
-        let Path(id) = id.map_err(|why| Code::Invalid.because(format!("id: {why}")))?;
-        let Params(market) = Params::<MarketParams>::from_request_parts(parts, shared).await?;
-        Ok(Self { market: market.resolve(&*shared.edition()?)?, id })
-    }
 }
 
 /// End a caller's tokens, tickets, tracker links and streams
@@ -103,8 +78,7 @@ async fn link(
     NamedDriver { market, id }: NamedDriver,
     Text(body): Text,
 ) -> Answer<(StatusCode, Json<TrackerLink>)> {
-    let LinkRequest { product, tags } =
-        if body.trim().is_empty() { LinkRequest::default() } else { json::parse(&body)? };
+    let LinkRequest { product, tags } = json::parse_or_default(&body)?;
     let sub = id.as_str().parse().expect("all ids follow one rule");
     let now = shared.after_revocation(Role::Driver, &sub);
     let wanted = TokenRequest::new(Role::Driver, sub);

@@ -1,8 +1,8 @@
-//! The operators' calls.
+//! The operators' calls about tokens, single drivers, the ring and the settings.
 
 use axum::{Json, http::StatusCode};
 use hexhail_protocol::{
-    Code, DriverId, Name, Problem,
+    Code, DriverId,
     admin::{ClusterConfig, ClusterUsage, Owner, RingPlan, RingRequest, RingStatus},
     auth::{IssuedToken, TokenRequest},
     driver::DriverStatus,
@@ -15,8 +15,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    access::NamedDriver,
-    extract::{Auth, Ops, Params, Text, optional},
+    extract::{Auth, Ops, Params, Text},
+    params::{MarketParams, NamedDriver, NamedMarket},
 };
 use crate::{caller, driver, json};
 
@@ -50,20 +50,6 @@ async fn issue_token(
     let now = shared.after_revocation(request.role, &request.sub);
     let token = shared.tokens.issue(&request, &edition.settings, now)?;
     Ok((StatusCode::CREATED, Json(IssuedToken { token })))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct MarketParams {
-    /// The first market, unless given.
-    market: Option<String>,
-}
-
-impl MarketParams {
-    pub fn resolve(&self, edition: &Edition) -> Result<Name, Problem> {
-        let name = optional("market", self.market.as_deref())?;
-        Ok(caller::market(&edition.settings, name.as_ref())?.name.clone())
-    }
 }
 
 /// Say whether a driver shows in nearby, and if not, why
@@ -118,9 +104,8 @@ async fn ring_owner(
     shared: State,
     _: Auth<Ops>,
     Params(OwnerParams { driver }): Params<OwnerParams>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
 ) -> Answer<Json<Owner>> {
-    let market = market.resolve(&*shared.edition()?)?;
     let view = shared.router.cluster().view();
     let worker = view.and_then(|view| view.owner(&market, driver.as_str()).cloned());
     let worker = worker.ok_or_else(|| Code::Unavailable.because("no worker is serving"))?;

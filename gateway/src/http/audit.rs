@@ -26,7 +26,7 @@ use tokio::{
 use super::{
     Answer, State,
     extract::{Auth, Ops, Params},
-    oversight::Reason,
+    params::Reason,
 };
 use crate::shared::Shared;
 

@@ -19,7 +19,7 @@ use utoipa_axum::routes;
 use super::{
     Answer, Routes, State,
     extract::{Auth, Driver, Id, Params, Party, Rider, Text, optional},
-    oversight::Page,
+    params::Page,
     trips::{idempotency_key, watches},
 };
 use crate::{caller::Caller, json, shared::Shared};

@@ -14,8 +14,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    admin::MarketParams,
     extract::{Auth, Id, Ops, Params, Text},
+    params::{MarketParams, NamedMarket},
 };
 use crate::{json, map::MapFrame};
 
@@ -90,10 +90,10 @@ impl MapParams {
 async fn map_frame(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Params(params): Params<MapParams>,
 ) -> Answer<Json<MapFrame>> {
-    let (window, resolution) = params.check(market.resolve(&*shared.edition()?)?)?;
+    let (window, resolution) = params.check(market)?;
     Ok(Json(shared.map(window, resolution).await?))
 }
 

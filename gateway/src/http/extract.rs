@@ -43,6 +43,7 @@ roles! {
     Fleet = &[Role::Fleet];
     Manager = &[Role::Driver, Role::Ops];
     Ops = &[Role::Ops];
+    Overseer = &[Role::Fleet, Role::Ops];
     Party = trips::ROLES;
     Rider = &[Role::Rider];
     Traveller = &[Role::Rider, Role::Driver];

@@ -22,7 +22,7 @@ use utoipa_axum::routes;
 use super::{
     Answer, Routes, State,
     extract::{Auth, Customer, Driver, Id, Manager, Params, Text, optional},
-    oversight::Page,
+    params::Page,
     trips::{IDEMPOTENCY_KEY, idempotency_key},
 };
 use crate::{

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use hexhail_protocol::{
+    Name,
     fare::Multiplier,
     marketplace::{AssignDriver, ControlSurge, ReadZones, SurgeOrder, ZoneReport},
     ride::{AssignRequest, EventList, TripView},
@@ -16,8 +17,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    admin::MarketParams,
     extract::{Auth, Id, Ops, Params, Text, optional},
+    params::{MarketParams, NamedMarket},
     trips::shown,
 };
 use crate::{json, shared::Shared};
@@ -70,10 +71,10 @@ struct EventParams {
 async fn events(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Params(page): Params<EventParams>,
 ) -> Answer<Json<EventList>> {
-    let (market, limit) = (market.resolve(&*shared.edition()?)?, page.limit.unwrap_or(PAGE_MAX));
+    let limit = page.limit.unwrap_or(PAGE_MAX);
     let cursor = optional("cursor", page.cursor.as_deref())?;
     let after = cursor.or(optional("after", page.after.as_deref())?).unwrap_or(0);
     let events = shared.store(&ListEvents { market, after, limit }).await?;
@@ -85,12 +86,7 @@ async fn events(
     }))
 }
 
-async fn control(
-    shared: &Shared,
-    of: MarketParams,
-    order: SurgeOrder,
-) -> Answer<Json<SurgeReport>> {
-    let market = of.resolve(&*shared.edition()?)?;
+async fn control(shared: &Shared, market: Name, order: SurgeOrder) -> Answer<Json<SurgeReport>> {
     Ok(Json(shared.owner(&ControlSurge { market, order }).await?))
 }
 
@@ -102,7 +98,7 @@ async fn control(
 async fn show_surge(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
 ) -> Answer<Json<SurgeReport>> {
     control(&shared, market, SurgeOrder::Read).await
 }
@@ -116,7 +112,7 @@ async fn show_surge(
 async fn override_surge(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Text(body): Text,
 ) -> Answer<Json<SurgeReport>> {
     control(&shared, market, SurgeOrder::Override(json::parse(&body)?)).await
@@ -130,7 +126,7 @@ async fn override_surge(
 async fn clear_overrides(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
 ) -> Answer<Json<SurgeReport>> {
     control(&shared, market, SurgeOrder::ClearOverrides).await
 }
@@ -143,7 +139,7 @@ async fn clear_overrides(
 async fn turn_surge_off(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
 ) -> Answer<Json<SurgeReport>> {
     let off = SurgeOverride { at: None, multiplier: Multiplier::ONE, until: None };
     control(&shared, market, SurgeOrder::Override(off)).await
@@ -157,8 +153,7 @@ async fn turn_surge_off(
 async fn zones(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
 ) -> Answer<Json<ZoneReport>> {
-    let market = market.resolve(&*shared.edition()?)?;
     Ok(Json(shared.owner(&ReadZones { market }).await?))
 }

@@ -16,6 +16,7 @@ mod marketplace;
 mod offers;
 mod oversight;
 mod pages;
+mod params;
 mod payments;
 mod positions;
 mod profile;

@@ -1,11 +1,11 @@
 //! The operators' calls about dead letters, trails, demand and their own actions.
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display};
 
 use axum::Json;
 use h3o::{LatLng, Resolution};
 use hexhail_protocol::{
-    Code, Problem, Span, Timestamp,
+    Code, Name, Span, Timestamp,
     oversight::*,
     settings::within,
     trail::{Crumb, GetTrail, TrailView},
@@ -17,8 +17,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    admin::MarketParams,
     extract::{Auth, Id, Ops, Params, Text, optional},
+    params::{MarketParams, NamedMarket, Page, Reason},
 };
 use crate::{json, shared::Shared};
 
@@ -37,44 +37,6 @@ pub fn routes() -> Routes {
         .routes(routes!(demand))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Page {
-    #[param(minimum = 1, maximum = 1000, default = 100)]
-    limit: Option<u32>,
-    /// The `next_cursor` of the page before.
-    cursor: Option<String>,
-}
-
-impl Page {
-    pub fn limit(&self) -> u32 {
-        self.limit.unwrap_or(100)
-    }
-
-    pub fn cursor<T: FromStr<Err: Display>>(&self) -> Result<Option<T>, Problem> {
-        optional("cursor", self.cursor.as_deref())
-    }
-
-    /// For a store that gives more than the limit if it has more: the page, and the next cursor.
-    pub fn cut<T>(&self, mut found: Vec<T>, cursor: fn(&T) -> String) -> (Vec<T>, Option<String>) {
-        let more = found.len() > self.limit() as usize;
-        found.truncate(self.limit() as usize);
-        let next = found.last().filter(|_| more).map(cursor);
-        (found, next)
-    }
-
-    /// What was found, and the next cursor if the page is full.
-    pub fn of<T: Clone>(
-        &self,
-        found: Vec<Arc<T>>,
-        cursor: fn(&T) -> String,
-    ) -> (Vec<T>, Option<String>) {
-        let last = found.last().filter(|_| found.len() == self.limit() as usize);
-        let next = last.map(|last| cursor(last));
-        (found.into_iter().map(Arc::unwrap_or_clone).collect(), next)
-    }
-}
-
 /// List a market's events that a webhook never took
 #[utoipa::path(
     get, path = "/v1/admin/dead-letters", tag = "admin", params(MarketParams, Page),
@@ -83,15 +45,13 @@ impl Page {
 async fn dead_letters(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Params(page): Params<Page>,
 ) -> Answer<Json<DeadLetterList>> {
-    let read = |text: String| {
-        let place = text.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-        place.ok_or_else(|| Code::Invalid.because("cursor: it is not one of this list"))
-    };
-    let (market, after) =
-        (market.resolve(&*shared.edition()?)?, page.cursor()?.map(read).transpose()?);
+    let after = page.cursor_by(|text| {
+        let (webhook, seq) = text.split_once('.')?;
+        webhook.parse().ok().zip(seq.parse().ok())
+    })?;
     let found = shared.store(&ListLetters { market, after, limit: page.limit() }).await?;
     let (dead_letters, next_cursor) =
         page.of(found, |last| format!("{}.{}", last.webhook, last.seq));
@@ -100,12 +60,11 @@ async fn dead_letters(
 
 async fn sort(
     shared: &Shared,
-    of: MarketParams,
+    market: Name,
     body: &str,
     replay: bool,
 ) -> Answer<Json<LetterCount>> {
-    let (market, choice) =
-        (of.resolve(&*shared.edition()?)?, json::parse_or_default::<LetterChoice>(body)?);
+    let choice: LetterChoice = json::parse_or_default(body)?;
     if !replay && choice.webhook.is_none() {
         return Err(Code::Invalid.because("webhook: name whose dead letters to discard").into());
     }
@@ -121,7 +80,7 @@ async fn sort(
 async fn replay_letters(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Text(body): Text,
 ) -> Answer<Json<LetterCount>> {
     sort(&shared, market, &body, true).await
@@ -136,18 +95,10 @@ async fn replay_letters(
 async fn discard_letters(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Text(body): Text,
 ) -> Answer<Json<LetterCount>> {
     sort(&shared, market, &body, false).await
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Reason {
-    /// Why it is being read, for the audit log.
-    #[param(required = true)]
-    pub reason: Option<String>,
 }
 
 /// Read where a trip's car went
@@ -206,12 +157,11 @@ struct DemandParams {
 async fn demand(
     shared: State,
     Auth(ops, _): Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Params(params): Params<DemandParams>,
 ) -> Answer<Json<Demand>> {
     let invalid = |cause: &dyn Display| Code::Invalid.because(cause);
-    let (market, resolution) =
-        (market.resolve(&*shared.edition()?)?, params.resolution.unwrap_or(7));
+    let resolution = params.resolution.unwrap_or(7);
     within("resolution", resolution, 0..=RESOLUTION_MAX).map_err(|bad| invalid(&bad))?;
     let resolution = Resolution::try_from(resolution).map_err(|bad| invalid(&bad))?;
     let hour = |at: Timestamp| at - Span::from_ms(at.ms().rem_euclid(HOUR.ms() as i64) as u64);

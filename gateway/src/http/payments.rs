@@ -15,9 +15,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    admin::MarketParams,
     extract::{Auth, Id, Ops, Params, Party, Text},
-    oversight::Page,
+    params::{MarketParams, NamedMarket, Page},
 };
 use crate::{caller::Caller, json, shared::Shared, trips::not_found};
 
@@ -52,10 +51,9 @@ async fn receipt(
 async fn failed_payments(
     shared: State,
     _: Auth<Ops>,
-    Params(market): Params<MarketParams>,
+    NamedMarket(market): NamedMarket,
     Params(page): Params<Page>,
 ) -> Answer<Json<PaymentList>> {
-    let market = market.resolve(&*shared.edition()?)?;
     let found =
         shared.store(&ListFailed { market, after: page.cursor()?, limit: page.limit() }).await?;
     let (payments, next_cursor) = page.of(found, |last| last.id.to_string());

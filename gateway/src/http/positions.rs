@@ -18,6 +18,7 @@ use utoipa_axum::routes;
 use super::{
     Answer, Routes, State,
     extract::{Auth, Driver, Fleet, Params, Searcher, StreamAuth, Text, TicketParams, optional},
+    params::tags,
     refusal::Refusal,
 };
 use crate::{cadence, driver::cause, json, pings::driver_reports, stream::websocket};
@@ -148,15 +149,13 @@ async fn nearby(
     caller: Auth<Searcher>,
     Params(params): Params<NearbyParams>,
 ) -> Answer<Json<NearbyAnswer>> {
-    let tags = params.tags.as_deref().unwrap_or_default().split(',');
-    let tags = tags.filter_map(|tag| optional("tags", Some(tag)).transpose());
     let query = Nearby {
         lat: params.lat,
         lng: params.lng,
         radius_m: params.radius_m.unwrap_or(Nearby::DEFAULT_RADIUS_M),
         limit: params.limit.unwrap_or(Nearby::DEFAULT_LIMIT),
         product: optional("product", params.product.as_deref())?,
-        tags: tags.collect::<Result<_, _>>()?,
+        tags: tags(params.tags.as_deref())?,
     };
     let outcome = shared.nearby(&caller.0, &[query]).await?.pop();
     Ok(Json(outcome.expect("each query has an outcome")?))

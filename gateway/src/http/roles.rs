@@ -4,8 +4,8 @@
 use hexhail_protocol::auth::Role;
 
 use super::extract::{
-    Anyone, Customer, Driver, Fleet, Manager, Ops, Party, Rider, Roles, Searcher, Traveller,
-    Vehicle,
+    Anyone, Customer, Driver, Fleet, Manager, Ops, Overseer, Party, Rider, Roles, Searcher,
+    Traveller, Vehicle,
 };
 
 /// `call` is like `GET /v1/trips/{id}`, and needs a token.
@@ -27,7 +27,7 @@ pub fn of(call: &str) -> &'static [Role] {
         | "POST /v1/bookings/{id}/reject" => Driver::ALLOWED,
         "POST /v1/fleet/locations" => Fleet::ALLOWED,
         "GET /v1/nearby" => Searcher::ALLOWED,
-        "GET /v1/vehicles/within" | "POST /v1/vehicles/within" => &[Role::Fleet, Role::Ops],
+        "GET /v1/vehicles/within" | "POST /v1/vehicles/within" => Overseer::ALLOWED,
         "PUT /v1/me/profile" | "GET /v1/me/profile" => Traveller::ALLOWED,
         "POST /v1/quotes"
         | "POST /v1/trips"

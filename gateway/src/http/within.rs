@@ -16,8 +16,8 @@ use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    extract::{Auth, Params, Roles, Text, optional},
-    oversight::Page,
+    extract::{Auth, Overseer, Params, Text, optional},
+    params::{Page, tags},
 };
 use crate::{
     caller::{self, Caller},
@@ -27,12 +27,6 @@ use crate::{
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(vehicles_in_zone, vehicles_in_area))
-}
-
-struct Overseer;
-
-impl Roles for Overseer {
-    const ALLOWED: &[Role] = &[Role::Fleet, Role::Ops];
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -61,9 +55,8 @@ impl Filter {
 }
 
 /// A cursor is an id, which may hold anything.
-fn read_cursor(text: String) -> Result<DriverId, Problem> {
-    let read = || String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?.parse().ok();
-    read().ok_or_else(|| Code::Invalid.because("cursor: it is not one of this list"))
+fn read_cursor(text: &str) -> Option<DriverId> {
+    String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()?.parse().ok()
 }
 
 async fn list(
@@ -76,14 +69,12 @@ async fn list(
     let market = filter.market(&caller, &edition.settings)?;
     within("limit", page.limit(), 1..=PAGE_MAX).map_err(|bad| Code::Invalid.because(bad))?;
     let product = optional("product", filter.product.as_deref())?;
-    let tags = filter.tags.iter().flat_map(|tags| tags.split(','));
-    let tags = tags.filter_map(|tag| optional("tags", Some(tag)).transpose());
     let wanted = Wanted {
         market: market.name.clone(),
         geojson: area_of(market)?,
         product: product.map(|name| edition.product_code(&name)).transpose()?,
-        tags: edition.tag_set(&tags.collect::<Result<Vec<_>, _>>()?)?,
-        after: page.cursor()?.map(read_cursor).transpose()?,
+        tags: edition.tag_set(&tags(filter.tags.as_deref())?)?,
+        after: page.cursor_by(read_cursor)?,
         limit: page.limit() as usize,
     };
     let found = shared.vehicles_within(wanted).await?;
