@@ -32,6 +32,7 @@ mod stream;
 mod tokens;
 mod tracker;
 mod trips;
+mod turns;
 mod web;
 mod whereabouts;
 mod within;

@@ -128,7 +128,7 @@ fn raised(cells: Vec<SurgeCell>, window: &Window) -> Vec<PricedCell> {
 impl Shared {
     /// The window's corners must be in order.
     pub async fn map(&self, window: Window, finest: Resolution) -> Result<MapFrame, Problem> {
-        let (edition, turn) = (self.edition()?, self.web.take_turn().await?);
+        let (edition, turn) = (self.edition()?, self.turns.take().await?);
         let read_surge = ControlSurge { market: window.market.clone(), order: SurgeOrder::Read };
         let glance = Glance { window, named_max: CARS_MAX };
         let (answers, surge) = tokio::join!(

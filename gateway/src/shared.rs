@@ -23,6 +23,7 @@ use crate::{
     searches::Searches,
     stream::Switchboard,
     tracker::LinkKey,
+    turns::Turns,
 };
 
 /// Ops calls whose audit entries the store does not have yet.
@@ -48,6 +49,7 @@ pub struct Shared {
     pub web: crate::web::Web,
     pub quic: QuicEndpoint,
     pub limits: Limits,
+    pub turns: Turns,
     pub audit_room: Arc<Semaphore>,
     /// The open streams, which a stopping gateway waits for.
     pub streams: TaskTracker,
@@ -87,6 +89,7 @@ impl Shared {
             web: Default::default(),
             quic,
             limits: Limits::new(limits),
+            turns: Turns::default(),
             audit_room: Arc::new(Semaphore::new(UNSAVED_AUDITS_MAX)),
             streams: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -1,23 +1,11 @@
-//! What a gateway keeps for browsers and their maps: its settings, the demo's controls, and the
-//! bound on heavy reads.
+//! What a gateway keeps for browsers: the `[web]` settings, and the demo's controls.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::OnceLock;
 
-use hexhail_protocol::{Code, Name, Point, Problem};
+use hexhail_protocol::{Name, Point};
 use serde::{Deserialize, Serialize};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    task::spawn_blocking,
-    time::timeout,
-};
+use tokio::sync::mpsc;
 use url::Url;
-
-/// Maps and area queries being worked out at once, and how long another waits for its turn.
-const TURNS: usize = 4;
-const TURN_WAIT: Duration = Duration::from_secs(1);
 
 /// The `[web]` section.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,39 +88,10 @@ pub struct Demo {
     pub kills: mpsc::Sender<Name>,
 }
 
+#[derive(Default)]
 pub struct Web {
     pub config: WebConfig,
     pub demo: OnceLock<Demo>,
-    turns: Arc<Semaphore>,
-}
-
-impl Default for Web {
-    fn default() -> Self {
-        let (config, demo) = Default::default();
-        Self { config, demo, turns: Arc::new(Semaphore::new(TURNS)) }
-    }
-}
-
-impl Web {
-    pub async fn take_turn(&self) -> Result<Turn, Problem> {
-        let permit = timeout(TURN_WAIT, Arc::clone(&self.turns).acquire_owned()).await;
-        let busy = || Code::Overloaded.because("too many maps and area queries are under way");
-        Ok(Turn(Arc::new(permit.ok().and_then(Result::ok).ok_or_else(busy)?)))
-    }
-}
-
-pub struct Turn(Arc<OwnedSemaphorePermit>);
-
-impl Turn {
-    /// Runs `work` on a thread of its own. The turn lasts until it ends, even if the caller goes.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Problem> {
-        let permit = Arc::clone(&self.0);
-        let done = spawn_blocking(move || (work(), permit).0).await;
-        done.map_err(|error| Code::Unavailable.because(error))
-    }
 }
 
 #[cfg(test)]
@@ -162,14 +121,5 @@ mod tests {
         {
             assert_eq!(site(bad), None, "{bad}");
         }
-    }
-
-    #[tokio::test]
-    async fn a_heavy_read_past_the_bound_is_refused() {
-        let web = Web::default();
-        let turns = futures_util::future::try_join_all((0..TURNS).map(|_| web.take_turn())).await;
-        assert_eq!(web.take_turn().await.err().unwrap().code, Code::Overloaded);
-        drop(turns);
-        assert!(web.take_turn().await.is_ok());
     }
 }

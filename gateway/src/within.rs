@@ -83,7 +83,7 @@ struct Sieve {
 impl Shared {
     pub async fn vehicles_within(&self, wanted: Wanted) -> Result<Page, Problem> {
         let Wanted { market, geojson, product, tags, after, limit } = wanted;
-        let turn = self.web.take_turn().await?;
+        let turn = self.turns.take().await?;
         let area = turn.run(move || Area::from_geojson(&geojson)).await?;
         let area = area.map_err(|bad| Code::Invalid.because(format!("area: {bad}")))?;
         let Bounds { south_west, north_east } = area.bounds();
