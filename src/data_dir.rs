@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hexhail_gateway::KEY_BYTES_MIN;
 use hexhail_protocol::link::tls::NodeKeys;
 
 const CONFIG: &str = "hexhail.toml";
@@ -16,8 +17,6 @@ const CA_KEY: &str = "ca.key";
 const NODE_CERT: &str = "node.pem";
 const NODE_KEY: &str = "node.key";
 const TOKEN_KEY: &str = "token.key";
-/// 256 bits, as hex.
-const TOKEN_KEY_BYTES: usize = 64;
 
 /// By name, with their text.
 type Files = Vec<(&'static str, String)>;
@@ -55,7 +54,7 @@ impl DataDir {
                 files.extend([(CA, ca), (CA_KEY, ca_key), (NODE_CERT, cert), (NODE_KEY, key)]);
             }
             if self.lacks(TOKEN_KEY) {
-                let key = rand::random::<[u8; TOKEN_KEY_BYTES / 2]>();
+                let key = rand::random::<[u8; KEY_BYTES_MIN]>();
                 files.push((TOKEN_KEY, key.map(|byte| format!("{byte:02x}")).concat() + "\n"));
             }
             Ok(files)
@@ -126,11 +125,7 @@ impl DataDir {
     pub fn token_key(&self) -> Result<Vec<u8>> {
         let key = self.read(TOKEN_KEY)?;
         let path = self.0.join(TOKEN_KEY);
-        ensure!(
-            key.trim().len() >= TOKEN_KEY_BYTES / 2,
-            "{} is too short to be safe",
-            path.display()
-        );
+        ensure!(key.trim().len() >= KEY_BYTES_MIN, "{} is too short to be safe", path.display());
         Ok(key.trim().into())
     }
 

@@ -1,8 +1,8 @@
 //! The ids that riders see in place of drivers' own.
 //!
-//! An alias is the trip count, the market and the padded id under AES-SIV, bound to one rider and one window of
-//! time. So it is steady enough to animate a map, links no car across riders, windows or trips, and any
-//! gateway can reverse it. The public feed's are bound to no rider and no window.
+//! An alias is the trip count, the market and the padded id under AES-SIV, bound to one rider and
+//! one window of time. So it is steady enough to animate a map, links no car across riders, windows
+//! or trips, and any gateway can reverse it. The public feed's are bound to no rider and no window.
 
 use aes_siv::{KeyInit, siv::Aes128Siv};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -11,7 +11,8 @@ use hexhail_protocol::{
     hold::Pick,
     id::{ID_BYTES_MAX, Subject},
 };
-use ring::hmac;
+
+use crate::tokens::derive_key;
 
 const WINDOW_MS: i64 = 10 * 60 * 1000;
 /// Room for a UUID. Longer ids are padded to the longest, so an alias's length tells little.
@@ -43,8 +44,7 @@ pub struct AliasKey([u8; 32]);
 
 impl AliasKey {
     pub fn derive(token_key: &[u8]) -> Self {
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token_key), b"rider aliases");
-        Self(derived.as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+        Self(derive_key(token_key, b"rider aliases"))
     }
 
     pub fn for_rider<'a>(&self, rider: &'a Subject, now: Timestamp) -> Aliases<'a> {

@@ -41,7 +41,7 @@ pub use identity::IdentityConfig;
 pub use limits::LimitsConfig;
 pub use ping_log::PingLogConfig;
 pub use server::{Gateway, GatewayConfig, PublicTls, StartError};
-pub use tokens::Tokens;
+pub use tokens::{KEY_BYTES_MIN, Tokens};
 pub use web::{Demo, WebConfig};
 
 /// What reads callers' text, for the fuzz targets.

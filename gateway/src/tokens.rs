@@ -10,6 +10,7 @@ use hexhail_protocol::{
     settings::{Settings, TAGS_MAX, within},
 };
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use crate::caller::{self, Caller};
@@ -61,6 +62,12 @@ impl Claims {
 
 fn instant(secs: i64) -> Timestamp {
     Timestamp::from_ms(secs.saturating_mul(1000))
+}
+
+/// A key for one `purpose`, which says nothing of the token key or of any other purpose's.
+pub(crate) fn derive_key(token_key: &[u8], purpose: &[u8]) -> [u8; 32] {
+    let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token_key), purpose);
+    derived.as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 /// Signs and checks HS256 JWTs with the cluster's token key.

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', value_name = "TAG,...")]
     tags: Option<Vec<Name>>,
     /// How long the token lasts
-    #[arg(long, default_value = "12h")]
+    #[arg(long, default_value_t = TokenRequest::DEFAULT_TTL)]
     ttl: Span,
 }
 

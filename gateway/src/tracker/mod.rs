@@ -5,10 +5,9 @@ mod formats;
 use aes_siv::{KeyInit, siv::Aes128Siv};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hexhail_protocol::{Timestamp, auth::Role, codec};
-use ring::hmac;
 
 pub use self::formats::{UNREADABLE, read};
-use crate::caller::Caller;
+use crate::{caller::Caller, tokens::derive_key};
 
 /// Names the layout of what is sealed. Links stay on phones for years, so a layout never changes.
 const LAYOUT: [&[u8]; 1] = [b"1"];
@@ -19,8 +18,7 @@ pub struct LinkKey([u8; 32]);
 
 impl LinkKey {
     pub fn derive(token_key: &[u8]) -> Self {
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token_key), b"tracker links");
-        Self(derived.as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+        Self(derive_key(token_key, b"tracker links"))
     }
 
     pub fn seal(&self, Caller { sub, market, product, tags, issued_at, .. }: Caller) -> String {
