@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod config;
 mod data_dir;
+mod database;
 mod logging;
 mod output;
 mod process;

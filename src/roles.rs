@@ -7,7 +7,7 @@ use hexhail_gateway::{Gateway, GatewayConfig};
 use hexhail_geo_worker::{Worker, WorkerConfig};
 use hexhail_protocol::{Name, link::quic::QuicHost, ring::Addr};
 use hexhail_ring::{Cluster, Router};
-use hexhail_trip_store::{Backend, Store, StoreConfig};
+use hexhail_trip_store::{Backend, Outside, Store, StoreConfig};
 
 use crate::{commands::Context, config, process::Thread};
 
@@ -51,12 +51,13 @@ pub async fn start_store(
 ) -> Result<RunningStore> {
     let station = Station::open(context, "trip-store", listen)?;
     let addr = station.addr(advertise)?;
+    let config::Local { payments, webhooks, .. } = &context.config.local;
     let config = StoreConfig {
         advertise: addr.clone(),
         backend,
         seed: context.config.settings.clone(),
         check: config::check_texts,
-        outside: context.config.outside.clone(),
+        outside: Outside { payments: payments.clone(), webhooks: webhooks.clone() },
     };
     let store = station.thread.runtime.spawn(Store::start(station.host.node(), config)).await??;
     Ok(RunningStore { store, addr, station })
@@ -108,18 +109,19 @@ impl Uplink {
         quic: SocketAddr,
         advertise: Option<Addr>,
     ) -> Result<Gateway> {
+        let local = &context.config.local;
         let config = GatewayConfig {
             http,
             quic,
             advertise,
-            tls: context.config.gateway.tls()?,
-            behind_proxy: context.config.gateway.behind_proxy,
-            identity: context.config.identity.clone(),
-            limits: context.config.limits,
-            ping_log: context.config.ping_log.clone(),
+            tls: local.gateway.tls()?,
+            behind_proxy: local.gateway.behind_proxy,
+            identity: local.identity.clone(),
+            limits: local.limits,
+            ping_log: local.ping_log.clone(),
             token_key: context.dir.token_key()?,
             node_keys: context.dir.gateway_keys()?,
-            web: context.config.web.clone(),
+            web: local.web.clone(),
         };
         Ok(Gateway::start(config, self.router.clone()).await?)
     }

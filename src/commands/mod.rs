@@ -36,7 +36,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<()> {
         return output::line(Cli::completions(shell)?);
     }
     let context = Context::new(global, command.secrets())?;
-    logging::start(&context.config.log)?;
+    logging::start(&context.config.local.log)?;
     process::allow_many_files();
     match command {
         Command::Up(args) => up::run(args, &context).await,

@@ -6,9 +6,10 @@ use anyhow::Result;
 use hexhail_protocol::{Name, ring::Addr};
 use hexhail_ring::Cluster;
 
-use super::{Context, store::Database};
+use super::Context;
 use crate::{
     config::{Difference, check_texts},
+    database::Database,
     process::StopSignals,
     roles::{self, Uplink},
 };

@@ -1,47 +1,12 @@
-//! `hexhail store`, and the choice of the store's back end.
+//! `hexhail store`.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use hexhail_trip_store::{self as store, Backend, Contents, Counts, ShardConfig, StoreError};
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, ensure};
+use hexhail_trip_store::{self as store, Backend, Contents, Counts, StoreError};
 
 use super::Context;
-use crate::{output, roles::Uplink};
-
-/// The `[store]` section of a config.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Section {
-    database: Option<String>,
-    shards: Vec<ShardConfig>,
-}
-
-#[derive(clap::Args)]
-pub struct Database {
-    /// A postgres:// URL [default: the config's, or else sled in --dir]
-    #[arg(
-        long,
-        global = true,
-        env = "HEXHAIL_DATABASE",
-        value_name = "URL",
-        hide_env_values = true
-    )]
-    database: Option<String>,
-}
-
-impl Database {
-    pub fn backend(&self, context: &Context) -> Result<Backend> {
-        let only = |url: &String| Backend::Postgres(vec![ShardConfig::only(url.clone())]);
-        let Section { database, shards } = &context.config.store;
-        Ok(match (&self.database, database, shards.as_slice()) {
-            (Some(url), ..) | (None, Some(url), []) => only(url),
-            (None, Some(_), _) => bail!("give store.database or store.shards, not both"),
-            (None, None, []) => Backend::Sled(context.dir.store()),
-            (None, None, _) => Backend::Postgres(shards.clone()),
-        })
-    }
-}
+use crate::{database::Database, output, roles::Uplink};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -25,9 +25,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Context, serve::Public, store::Database};
+use super::{Context, serve::Public};
 use crate::{
     config::check_texts,
+    database::Database,
     output,
     process::StopSignals,
     roles::{self, RunningWorker, Uplink},
@@ -176,7 +177,7 @@ async fn first_cars(client: &Client, query: Nearby) {
 }
 
 fn url_of(context: &Context, gateway: &Gateway) -> Result<String> {
-    let scheme = if context.config.gateway.tls()?.is_some() { "https" } else { "http" };
+    let scheme = if context.config.local.gateway.tls()?.is_some() { "https" } else { "http" };
     let mut addr = gateway.http_addr();
     if addr.ip().is_unspecified() {
         addr.set_ip(ANY_PORT.ip());

@@ -11,23 +11,16 @@ use anyhow::{Context, Result, bail};
 use hexhail_gateway::{IdentityConfig, LimitsConfig, PingLogConfig, PublicTls, WebConfig};
 use hexhail_geo_index::Atlas;
 use hexhail_protocol::settings::{BadSetting, Settings};
-use hexhail_trip_store::{Outside, Payments, Webhook};
+use hexhail_trip_store::{Payments, Webhook};
 use serde::{Deserialize, Serialize};
 
 pub use self::keys::{Difference, differences};
 use self::layers::Layers;
-use crate::commands::store;
+use crate::database;
 
 pub struct Config {
     pub settings: Settings,
-    pub gateway: Gateway,
-    pub identity: IdentityConfig,
-    pub limits: LimitsConfig,
-    pub log: Log,
-    pub outside: Outside,
-    pub ping_log: PingLogConfig,
-    pub store: store::Section,
-    pub web: WebConfig,
+    pub local: Local,
     /// The cluster's settings that were spelled out, and not left to default.
     given: toml::Table,
     /// The sections of one machine that were given.
@@ -54,16 +47,16 @@ impl Secrets {
 /// The sections that belong to one machine.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Local {
-    gateway: Gateway,
-    identity: IdentityConfig,
-    limits: LimitsConfig,
-    log: Log,
-    payments: Payments,
-    ping_log: PingLogConfig,
-    webhooks: Vec<Webhook>,
-    store: store::Section,
-    web: WebConfig,
+pub struct Local {
+    pub gateway: Gateway,
+    pub identity: IdentityConfig,
+    pub limits: LimitsConfig,
+    pub log: Log,
+    pub payments: Payments,
+    pub ping_log: PingLogConfig,
+    pub webhooks: Vec<Webhook>,
+    pub store: database::Section,
+    pub web: WebConfig,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -122,24 +115,10 @@ impl Config {
         let mut local: toml::Table = local.collect();
         local.retain(|_, section| section.as_table().is_none_or(|keys| !keys.is_empty()));
         let local_sections = local.keys().cloned().collect();
-        let Local { gateway, identity, limits, log, payments, ping_log, webhooks, store, web } =
-            keys::read(local)?;
+        let local = keys::read(local)?;
         let settings: Settings = keys::read(given.clone())?;
         settings.validate()?;
-        let outside = Outside { payments, webhooks };
-        Ok(Self {
-            settings,
-            gateway,
-            identity,
-            limits,
-            log,
-            outside,
-            ping_log,
-            store,
-            web,
-            given,
-            local_sections,
-        })
+        Ok(Self { settings, local, given, local_sections })
     }
 
     /// The settings that this process was given, and that the cluster has otherwise.
