@@ -11,6 +11,7 @@ use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     ping::{Duty, Reports, Verdict},
 };
+use percent_encoding::percent_decode_str;
 use prometheus_client::metrics::counter::Counter;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -104,14 +105,19 @@ struct Publisher {
     dropped: Counter,
 }
 
+/// The URL's user or token, and its password. Parsing escapes signs such as `=` in them, even where
+/// the operator did not.
+fn credentials(server: &ServerAddr) -> [Option<String>; 2] {
+    let plain = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    [server.username(), server.password()].map(|part| part.map(plain))
+}
+
 impl Publisher {
     async fn connect(&self) -> Result<jetstream::Context, Box<dyn Error + Send + Sync>> {
-        let options = match (self.server.username(), self.server.password()) {
-            (Some(user), Some(password)) => {
-                ConnectOptions::with_user_and_password(user.into(), password.into())
-            }
-            (Some(token), None) => ConnectOptions::with_token(token.into()),
-            (None, _) => ConnectOptions::new(),
+        let options = match credentials(&self.server) {
+            [Some(user), Some(password)] => ConnectOptions::with_user_and_password(user, password),
+            [Some(token), None] => ConnectOptions::with_token(token),
+            [None, _] => ConnectOptions::new(),
         };
         let context = jetstream::new(options.connect(self.server.clone()).await?);
         let PingLogConfig { stream, retention, .. } = &self.config;
@@ -185,4 +191,18 @@ fn lines<'a>(batch: &'a Reports, verdicts: &'a [Verdict]) -> impl Iterator<Item 
             verdict,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_server_gets_credentials_as_the_operator_meant_them() {
+        let read = |url: &str| credentials(&url.parse().unwrap());
+        let both = [Some("a@b".into()), Some("c+d/e==".into())];
+        assert_eq!(read("nats://a%40b:c+d%2Fe==@localhost:4222"), both);
+        assert_eq!(read("tls://dG9rZW4=@localhost:4222"), [Some("dG9rZW4=".into()), None]);
+        assert_eq!(read("nats://localhost:4222"), [None, None]);
+    }
 }
