@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod admin;
+pub mod aside;
 pub mod auth;
 pub mod booking;
 pub mod codec;

@@ -27,6 +27,7 @@ use std::{
 
 use hexhail_protocol::{
     Code, Name, Problem,
+    aside::aside,
     ring::{Epoch, Generation},
     settings::Edition,
     trip::{Change, Event, EventKind, Trip, TripId},
@@ -215,18 +216,5 @@ impl Desks {
                 desk.tell(News::Gone(id));
             }
         }
-    }
-}
-
-/// Runs `work`, on another thread if it is `heavy`, because pings and searches share this one.
-async fn aside<T: Send + 'static>(heavy: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if !heavy {
-        return work();
-    }
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(done) => done,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is stopping.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

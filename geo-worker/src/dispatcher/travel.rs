@@ -12,12 +12,11 @@ use futures_util::future::join_all;
 use hexhail_dispatch::{Estimate, Leg, Mode, Router};
 use hexhail_protocol::{
     Code, Name, Point, Problem, Span, Timestamp,
+    aside::aside,
     link::tls,
     settings::{Settings, marketplace::Routing},
 };
 use tokio::sync::{Mutex, OnceCell, Semaphore};
-
-use super::aside;
 
 /// Quotes that may wait for the graph or the server at once.
 const ROUTES_WAITING_MAX: usize = 512;

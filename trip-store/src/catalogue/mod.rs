@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 use hexhail_protocol::{
     Problem,
+    aside::aside,
     booking::{Booking, Finds, Listing, SearchListings},
 };
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use self::index::Index;
-use crate::{aside::aside, record::Provider};
+use crate::record::Provider;
 
 /// With this much in the tray, it is filed without waiting for a search.
 const TRAY_MAX: usize = 1024;
@@ -69,7 +70,7 @@ impl Catalogue {
 
     pub async fn search(self: &Arc<Self>, call: SearchListings) -> Vec<Result<Finds, Problem>> {
         let (_turn, this) = (self.turns.acquire().await, Arc::clone(self));
-        aside(move || {
+        aside(true, move || {
             this.file();
             this.index.read().search(&call)
         })
