@@ -119,7 +119,7 @@ fn main() {
     settings.location.max_speed_kmh = 1e9;
     let (now, before) = (Timestamp::now(), resident_bytes());
     let edition = Edition::new(settings, None, now);
-    let mut run = Run { rng, slice: Slice::new(&edition, now), now, id_bytes, cars };
+    let mut run = Run { rng, slice: Slice::new(&edition), now, id_bytes, cars };
     let memory = |slice: &Slice| {
         let resident =
             resident_bytes().zip(before).map_or(0, |(now, then)| now.saturating_sub(then));
@@ -153,7 +153,7 @@ fn main() {
     run.slice.own(Slot::all().step_by(2).collect(), SlotSet::full());
     run.search("nearest 10, half are guests", None, 2, 10, TagSet(0));
     run.slice.own(SlotSet::full(), SlotSet::empty());
-    let (mut heir, mut cursor) = (Slice::new(&edition, now), Cursor::default());
+    let (mut heir, mut cursor) = (Slice::new(&edition), Cursor::default());
     let (mut exports, mut imports, mut chunk) = (Vec::new(), Vec::new(), None);
     loop {
         exports.push(timed(|| chunk = run.slice.export(&mut cursor, &SlotSet::full(), false)));

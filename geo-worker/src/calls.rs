@@ -45,7 +45,7 @@ async fn pings(
             let of_market = &packed.unpack();
             let Reports { market, arrived, reports } = of_market;
             let mut verdicts = Vec::with_capacity(reports.len());
-            holdings.slice(market, now).apply(reports, *arrived, now, &mut verdicts);
+            holdings.slice(market).apply(reports, *arrived, now, &mut verdicts);
             holdings.served.pings += reports.len() as u64;
             holdings.gather_trails(of_market, &verdicts, now);
             if holdings.lookouts.observe(of_market, &verdicts) {
@@ -62,9 +62,7 @@ async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerRep
     let search = |holdings: &mut Holdings, batch: Vec<Searches>, now| {
         let answers = batch.iter().map(|Searches { market, among, searches }| {
             holdings.served.searches += searches.len() as u64;
-            let known = holdings.claims.trust.doubt(market, now).map(|d| Arc::clone(&d.known));
-            let slice = holdings.slice(market, now);
-            let partial = slice.list_only(known);
+            let (slice, partial) = holdings.listed_slice(market, now);
             Searched { partial, ..slice.search(searches, *among, now) }
         });
         answers.collect()

@@ -158,15 +158,22 @@ impl Holdings {
         (owned.unwrap_or_else(SlotSet::empty), expected.unwrap_or_else(SlotSet::empty))
     }
 
-    pub fn slice(&mut self, market: &Name, now: Timestamp) -> &mut Slice {
+    pub fn slice(&mut self, market: &Name) -> &mut Slice {
         if !self.slices.contains_key(market) {
-            let (mut slice, (owned, expected)) =
-                (Slice::new(&self.edition, now), self.slots(market));
+            let (mut slice, (owned, expected)) = (Slice::new(&self.edition), self.slots(market));
             slice.own(owned, expected);
             self.claims.mark_all(market, &mut slice);
             self.slices.insert(market.clone(), slice);
         }
         self.slices.get_mut(market).expect("just made")
+    }
+
+    /// A market's slice, kept to the drivers whose claims are known, and whether that hides any.
+    pub fn listed_slice(&mut self, market: &Name, now: Timestamp) -> (&mut Slice, bool) {
+        let known = self.claims.trust.doubt(market, now).map(|doubt| Arc::clone(&doubt.known));
+        let slice = self.slice(market);
+        let hides = slice.list_only(known);
+        (slice, hides)
     }
 
     /// Whom this worker sends parcels to in the handoff under way. Every old owner tells every new
@@ -203,7 +210,7 @@ impl Holdings {
         if parcel.number >= *due {
             *due = parcel.number + 1;
             for (market, drivers) in parcel.drivers {
-                self.slice(&market, now).import(drivers, now);
+                self.slice(&market).import(drivers, now);
             }
             parcel.claims.into_iter().for_each(|bequest| self.inherit(bequest));
             if parcel.last && self.awaited.remove(&parcel.from) && self.is_open() {

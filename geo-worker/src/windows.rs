@@ -3,17 +3,12 @@
 use std::sync::Arc;
 
 use hexhail_protocol::{
-    Name, Timestamp,
     link::Handlers,
     within::{Enumerate, Enumerated, Glance, Glimpse},
     worker::{Routed, WorkerReply},
 };
 
-use crate::{
-    holdings::Holdings,
-    slice::{Slice, window::Walk},
-    worker::Shared,
-};
+use crate::{holdings::Holdings, slice::window::Walk, worker::Shared};
 
 pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
     handlers.on(worker, enumerate).on(worker, glance);
@@ -40,14 +35,4 @@ async fn glance(worker: Arc<Shared>, call: Routed<Glance>) -> WorkerReply<Glimps
         Glimpse { partial, ..slice.glance(&call, now) }
     };
     worker.serve(call, look).await
-}
-
-impl Holdings {
-    /// A market's slice, kept to the drivers whose claims are known, and whether that hides any.
-    fn listed_slice(&mut self, market: &Name, now: Timestamp) -> (&Slice, bool) {
-        let known = self.claims.trust.doubt(market, now).map(|doubt| Arc::clone(&doubt.known));
-        let slice = self.slice(market, now);
-        let hides = slice.list_only(known);
-        (slice, hides)
-    }
 }

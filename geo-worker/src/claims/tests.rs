@@ -68,7 +68,7 @@ pub fn ping_as(holdings: &mut Holdings, id: &DriverId, duty: Duty, vehicle: Vehi
     let fix =
         Ok(Fix { point: Point::new(1.0, 1.0).unwrap(), heading: Heading::UNKNOWN, age: None });
     let report = Report { id: id.clone(), fix, duty, vehicle, follows: false };
-    holdings.slice(&market(), now()).apply(&[report], now(), now(), &mut Vec::new());
+    holdings.slice(&market()).apply(&[report], now(), now(), &mut Vec::new());
 }
 
 pub fn bid(id: u64, driver: &DriverId) -> Bid {
@@ -83,7 +83,7 @@ pub fn record(id: &DriverId, version: u64, busy: bool) -> Arc<DriverRecord> {
 
 pub fn is_listed(holdings: &mut Holdings, id: &DriverId) -> bool {
     let mut listed = false;
-    holdings.slice(&market(), now()).for_each_listed(now(), |other, _, _, among| {
+    holdings.slice(&market()).for_each_listed(now(), |other, _, _, among| {
         listed |= other == id.as_str() && among == hexhail_protocol::worker::Among::Free;
     });
     listed

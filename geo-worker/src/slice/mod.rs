@@ -55,7 +55,7 @@ pub struct Slice {
 
 impl Slice {
     /// An empty slice that owns every slot.
-    pub fn new(edition: &Edition, _now: Timestamp) -> Self {
+    pub fn new(edition: &Edition) -> Self {
         Self {
             rules: Rules::new(edition),
             roster: Roster::new(),

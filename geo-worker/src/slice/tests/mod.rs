@@ -49,7 +49,7 @@ fn far() -> Point {
 }
 
 fn slice() -> Slice {
-    Slice::new(&edition(|_| {}), t(0))
+    Slice::new(&edition(|_| {}))
 }
 
 fn id(text: &str) -> DriverId {

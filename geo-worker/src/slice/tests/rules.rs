@@ -111,7 +111,7 @@ fn a_driver_gets_a_burst_and_then_the_steady_rate() {
 
 #[test]
 fn a_buffer_takes_one_token() {
-    let mut slice = Slice::new(&edition(|settings| settings.location.ping_burst = 1), t(0));
+    let mut slice = Slice::new(&edition(|settings| settings.location.ping_burst = 1));
     let mut buffer = vec![following(car(p())); 200];
     buffer[0].follows = false;
     assert_eq!(slice.send(&buffer, t(0)), [Applied; 200]);
@@ -120,7 +120,7 @@ fn a_buffer_takes_one_token() {
 
 #[test]
 fn huge_limits_refuse_nothing() {
-    let mut slice = Slice::new(&edition(unlimited), t(0));
+    let mut slice = Slice::new(&edition(unlimited));
     assert_eq!(slice.send(&vec![car(p()); 1000], t(0)), [Applied; 1000]);
     assert_eq!(slice.send(&[car(point(-52.0, -170.0))], t(1)), [Applied]);
 }

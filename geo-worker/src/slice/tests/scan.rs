@@ -52,7 +52,7 @@ impl World {
         Self {
             rng,
             places: vec![point(lat, lng), point(lat, lng), anywhere],
-            slice: Slice::new(&edition, t(0)),
+            slice: Slice::new(&edition),
             edition,
             now: t(0),
             plain: BTreeMap::new(),
