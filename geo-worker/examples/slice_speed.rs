@@ -148,7 +148,12 @@ fn main() {
         10,
         TagSet(0),
     );
-    print("counting", vec![timed(|| assert_eq!(run.slice.fresh(run.now), drivers as u64))], 1);
+    let (mut cursor, mut counted, mut steps) = (Cursor::default(), 0, Vec::new());
+    while !cursor.is_done() {
+        steps.push(timed(|| counted += run.slice.count(&mut cursor, None, run.now)));
+    }
+    assert_eq!(counted, drivers as u64);
+    print("count step", steps, 1);
 
     run.slice.own(Slot::all().step_by(2).collect(), SlotSet::full());
     run.search("nearest 10, half are guests", None, 2, 10, TagSet(0));

@@ -102,11 +102,11 @@ async fn learn(worker: Arc<Shared>, Learn(ring): Learn) {
 }
 
 async fn survey(worker: Arc<Shared>, Survey { under }: Survey) -> Surveyed {
-    let now = worker.now();
-    worker.with(|holdings| Surveyed {
-        drivers: holdings.slices.values().map(|slice| slice.fresh(now)).sum(),
-        leaving: under.iter().flat_map(|layout| holdings.leaving_under(layout, now)).collect(),
-        copied: holdings.copied,
+    let census = worker.census(under.as_ref()).await;
+    Surveyed {
+        drivers: census.drivers.values().sum(),
+        leaving: census.leaving.into_iter().collect(),
+        copied: worker.with(|holdings| holdings.copied),
         usage: link::usage(),
-    })
+    }
 }

@@ -64,17 +64,15 @@ pub(crate) async fn take_part(worker: Arc<Shared>) {
 }
 
 async fn hand_over(worker: &Shared, view: &View, step: Step) {
-    let (from, heirs) = worker.with(|holdings| {
-        if let Some(Handoff::Copying { next, .. }) = &view.ring.handoff {
-            let leaving = holdings.leaving_under(next, worker.now());
-            holdings.copied = (0, leaving.values().sum());
-        }
-        (holdings.name.clone(), holdings.heirs())
-    });
+    let heirs = worker.with(|holdings| holdings.heirs());
+    if let Some(Handoff::Copying { next, .. }) = &view.ring.handoff {
+        let leaving = worker.census(Some(next)).await.leaving.values().sum();
+        worker.with(|holdings| holdings.copied = (0, leaving));
+    }
     let streams = heirs.into_iter().map(|heir| {
         let parcel = Parcel {
             step,
-            from: from.clone(),
+            from: worker.name.clone(),
             number: 0,
             drivers: Vec::new(),
             claims: Vec::new(),
@@ -120,10 +118,8 @@ impl Stream<'_> {
 
     /// Goes once through every slice, and returns the number of drivers packed.
     async fn pass(&mut self, changed_only: bool) -> usize {
-        let markets: Vec<_> =
-            self.worker.with(|holdings| holdings.slices.keys().cloned().collect());
         let mut total = 0;
-        for market in markets {
+        for market in self.worker.with(|holdings| holdings.markets()) {
             let slots = self.worker.with(|holdings| holdings.moving(&market, &self.heir));
             let mut cursor = Cursor::default();
             while let Some(drivers) = self.worker.with(|holdings| {

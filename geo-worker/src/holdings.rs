@@ -8,7 +8,7 @@ use std::{
 use hexhail_protocol::{
     Name, Timestamp,
     keeper::Step,
-    ring::{Epoch, Generation, Handoff, Layout, Slot, SlotSet},
+    ring::{Epoch, Generation, Handoff, Layout, SlotSet},
     settings::Edition,
     worker::{WorkerRefusal, WorkerReply},
 };
@@ -158,6 +158,10 @@ impl Holdings {
         (owned.unwrap_or_else(SlotSet::empty), expected.unwrap_or_else(SlotSet::empty))
     }
 
+    pub fn markets(&self) -> Vec<Name> {
+        self.slices.keys().cloned().collect()
+    }
+
     pub fn slice(&mut self, market: &Name) -> &mut Slice {
         if !self.slices.contains_key(market) {
             let (mut slice, (owned, expected)) = (Slice::new(&self.edition), self.slots(market));
@@ -218,19 +222,5 @@ impl Holdings {
             }
         }
         Ok(())
-    }
-
-    /// How many fresh drivers each other worker would take over under `layout`.
-    pub fn leaving_under(&self, layout: &Layout, now: Timestamp) -> BTreeMap<Name, u64> {
-        let (placement, mut leaving) = (Placement::new(layout), BTreeMap::new());
-        for (market, slice) in &self.slices {
-            let table = placement.table(market);
-            for (slot, drivers) in Slot::all().zip(slice.census(now)).filter(|(_, n)| *n > 0) {
-                if let Some(heir) = table.owner(slot).filter(|heir| **heir != self.name) {
-                    *leaving.entry(heir.clone()).or_default() += u64::from(drivers);
-                }
-            }
-        }
-        leaving
     }
 }

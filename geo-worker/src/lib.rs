@@ -6,6 +6,7 @@
 //! name this worker owns. Whom to match and what to charge is `hexhail-dispatch`'s business.
 
 mod calls;
+mod census;
 mod claims;
 mod dispatcher;
 mod follow;

@@ -21,12 +21,13 @@ pub(crate) fn register(worker: &Arc<Shared>, handlers: &mut Handlers) {
 
 async fn vitals(state: Arc<(Arc<Shared>, Tallies)>, _: ReadWorkerVitals) -> WorkerVitals {
     let (worker, tallies) = &*state;
-    let (now, usage, calls) = (worker.now(), link::usage(), tallies.read());
+    let drivers = worker.census(None).await.drivers;
+    let (usage, calls) = (link::usage(), tallies.read());
     let store_silence_s = worker.pulse.keeper_silence().as_secs_f64();
     worker.with(|holdings| {
         let slices = holdings.slices.iter().map(|(market, slice)| SliceVitals {
             market: market.clone(),
-            drivers: slice.fresh(now),
+            drivers: drivers.get(market).copied().unwrap_or(0),
             bytes: slice.bytes() as u64,
         });
         let Served { pings, searches } = holdings.served;

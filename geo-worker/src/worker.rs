@@ -71,6 +71,8 @@ pub(crate) struct Shared {
     holdings: Mutex<Holdings>,
     /// Rung when the holdings adopt a ring, get a last parcel or an unlock, or settle a doubt.
     pub changed: Notify,
+    /// A census keeps the sweep waiting, since a removal could have it count a driver twice.
+    pub sweep_turn: tokio::sync::Mutex<()>,
 }
 
 impl Worker {
@@ -94,9 +96,18 @@ impl Worker {
             let mut holdings = Holdings::new(name.clone(), generation, Arc::clone(&edition));
             holdings.configure(edition, node.now());
             let (holdings, router) = (Mutex::new(holdings), Router::new(cluster.clone()));
-            let (desks, serial, changed) = Default::default();
-            let shared =
-                Arc::new(Shared { name, cluster, router, desks, serial, pulse, holdings, changed });
+            let (desks, serial, changed, sweep_turn) = Default::default();
+            let shared = Arc::new(Shared {
+                name,
+                cluster,
+                router,
+                desks,
+                serial,
+                pulse,
+                holdings,
+                changed,
+                sweep_turn,
+            });
             let mut handlers = Handlers::default();
             calls::register(&shared, &mut handlers);
             node.serve(handlers);
@@ -238,8 +249,9 @@ impl Shared {
         let mut views = self.cluster.views();
         loop {
             self.pulse.note_turn();
-            let now = self.now();
+            let (turn, now) = (self.sweep_turn.lock().await, self.now());
             self.with(|holdings| holdings.slices.values_mut().for_each(|slice| slice.sweep(now)));
+            drop(turn);
             let _ = timeout(SWEEP_EVERY, views.changed()).await;
         }
     }

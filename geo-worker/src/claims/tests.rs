@@ -5,6 +5,7 @@ use hexhail_protocol::{
     ring::{Generation, Handoff, Layout, Member, Ring, Weight, Wish},
     settings::{Edition, Settings},
     trip::Busy,
+    worker::Among,
 };
 use hexhail_ring::View;
 
@@ -82,11 +83,8 @@ pub fn record(id: &DriverId, version: u64, busy: bool) -> Arc<DriverRecord> {
 }
 
 pub fn is_listed(holdings: &mut Holdings, id: &DriverId) -> bool {
-    let mut listed = false;
-    holdings.slice(&market()).for_each_listed(now(), |other, _, _, among| {
-        listed |= other == id.as_str() && among == hexhail_protocol::worker::Among::Free;
-    });
-    listed
+    let listed = holdings.slice(&market()).all_listed(now());
+    listed.iter().any(|(other, _, among)| other == id && *among == Among::Free)
 }
 
 fn lone_worker_and_driver() -> (Holdings, DriverId) {

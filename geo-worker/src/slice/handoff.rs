@@ -8,14 +8,14 @@ use hexhail_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Slice,
+    Cursor, Slice,
     driver::{Doubts, Driver, Marks},
     roster::Row,
 };
 
 /// One call to [`Slice::export`] returns at most this many drivers, and reads at most that many.
 const CHUNK_MAX: usize = 2048;
-const CHUNK_READS_MAX: u32 = 32_768;
+const CHUNK_READS_MAX: usize = 32_768;
 
 /// All of one driver's ping state, on its way to a new owner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,13 +24,6 @@ pub struct Carried {
     driver: Driver,
     doubts: Option<Box<Doubts>>,
     refusal: Option<(Verdict, Timestamp)>,
-}
-
-/// How far a pass of [`Slice::export`] has come.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cursor {
-    /// The keys below this are still to be read. A key only ever falls, so none slips past.
-    unread: Option<u32>,
 }
 
 /// A guest is a driver who is held here, in a slot that is not owned.
@@ -122,11 +115,8 @@ impl Slice {
         slots: &SlotSet,
         changed_only: bool,
     ) -> Option<Vec<Carried>> {
-        let start = cursor.unread.unwrap_or(u32::MAX).min(self.roster.end());
-        cursor.unread = Some(start);
-        let mut chunk = Vec::new();
-        for key in (start.saturating_sub(CHUNK_READS_MAX)..start).rev() {
-            cursor.unread = Some(key);
+        let (keys, mut chunk) = (cursor.step(&self.roster, CHUNK_READS_MAX), Vec::new());
+        for key in keys.clone().rev() {
             let row = &mut self.roster[key];
             let marks = row.driver.marks;
             if changed_only && !marks.has(Marks::CHANGED) || !slots.contains(row.slot()) {
@@ -140,10 +130,11 @@ impl Slice {
                 refusal: marks.has(Marks::REFUSED).then(|| self.refusals[&key]),
             });
             if chunk.len() == CHUNK_MAX {
+                cursor.unread = Some(key);
                 break;
             }
         }
-        (start > 0).then_some(chunk)
+        (!keys.is_empty()).then_some(chunk)
     }
 
     /// Overwrites whatever is known of these drivers, but for their claims.

@@ -3,10 +3,10 @@
 mod driver;
 mod handoff;
 mod id;
-mod parked;
 mod roster;
 mod search;
 mod sweep;
+mod walk;
 pub(crate) mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -14,14 +14,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use hashbrown::{HashMap, HashSet};
 use hexhail_geo_index::CellTree;
 use hexhail_protocol::{
-    DriverId, Point, Timestamp,
-    ping::{Duty, LastFix, Report, Sighting, Vehicle, Verdict},
-    ring::{SLOTS, Slot, SlotSet},
+    DriverId, Timestamp,
+    ping::{Duty, LastFix, Report, Sighting, Verdict},
+    ring::{Slot, SlotSet},
     settings::Edition,
-    worker::Among,
 };
 
-pub use self::handoff::{Carried, Cursor};
 use self::{
     driver::{Doubts, Driver, Marks, Moment, Rules},
     handoff::Tenure,
@@ -29,6 +27,7 @@ use self::{
     search::Scratch,
     sweep::Sweep,
 };
+pub use self::{handoff::Carried, walk::Cursor};
 
 /// Reports are applied in groups of this many, whose cache misses are taken together.
 const GROUP: usize = 64;
@@ -155,29 +154,6 @@ impl Slice {
         }
     }
 
-    /// How many owned drivers have a fresh position, on duty or not. It reads every driver.
-    pub fn fresh(&self, now: Timestamp) -> u64 {
-        self.fresh_rows(now).count() as u64
-    }
-
-    /// The same, by [`Slot::index`].
-    pub fn census(&self, now: Timestamp) -> Vec<u32> {
-        let mut counts = vec![0; SLOTS];
-        self.fresh_rows(now).for_each(|row| counts[row.slot().index()] += 1);
-        counts
-    }
-
-    /// Visits every driver that a search could find.
-    pub fn for_each_listed(
-        &self,
-        now: Timestamp,
-        mut visit: impl FnMut(&str, Point, Vehicle, Among),
-    ) {
-        for Row { id, driver } in self.fresh_rows(now).filter(|row| row.driver.is_available()) {
-            id.with_text(|id| visit(id, driver.fix.point, driver.vehicle(), driver.among()));
-        }
-    }
-
     /// About how much memory is reserved, not counting ids over 16 bytes.
     pub fn bytes(&self) -> usize {
         self.roster.bytes()
@@ -188,9 +164,16 @@ impl Slice {
             + self.trips.allocation_size()
     }
 
-    fn fresh_rows(&self, now: Timestamp) -> impl Iterator<Item = &Row> {
-        let rows = self.roster.rows().iter();
-        rows.filter(move |row| row.driver.is_fresh(&self.rules, now) && self.tenure.owns(row))
+    /// Ours, and at a fresh position.
+    #[inline]
+    fn is_present(&self, row: &Row, now: Timestamp) -> bool {
+        row.driver.is_fresh(&self.rules, now) && self.tenure.owns(row)
+    }
+
+    /// Whether a search, for the free or for the claimed, could find the driver.
+    #[inline]
+    fn is_listed(&self, row: &Row, now: Timestamp) -> bool {
+        row.driver.is_available() && self.is_present(row, now)
     }
 
     fn find(&self, id: &DriverId) -> Option<u32> {

@@ -11,16 +11,12 @@ use hexhail_protocol::{
     worker::Among,
 };
 
-use super::{Slice, id::PackedId, roster::Row};
-
-pub(super) const ROWS_PER_STEP: usize = 8192;
+use super::{Cursor, Slice, id::PackedId, roster::Row, walk::ROWS_PER_STEP};
 
 /// An [`Enumerate`] under way.
 #[derive(Default)]
 pub struct Walk {
-    /// The keys below this are still to be read. It goes downwards, since a removal only ever
-    /// lowers a key: a driver may be met twice, but is never missed.
-    unread: Option<u32>,
+    cursor: Cursor,
     found: BTreeMap<DriverId, Spotted>,
 }
 
@@ -54,15 +50,14 @@ impl Slice {
     /// Takes one step, and says whether the walk is done.
     pub(crate) fn enumerate(&self, call: &Enumerate, walk: &mut Walk, now: Timestamp) -> bool {
         let bounds = bounds(&call.window);
-        let patch = walk.unread.is_none().then(|| self.tree.patch(bounds));
-        let (keys, unread) = match patch.filter(|patch| patch.count() <= ROWS_PER_STEP) {
-            Some(few) => (few.keys(1), 0),
-            // The tree may be rearranged between two steps, so a long walk goes by the roster.
-            None => {
-                let end = walk.unread.unwrap_or(u32::MAX).min(self.roster.end());
-                let start = end.saturating_sub(ROWS_PER_STEP as u32);
-                ((start..end).collect(), start)
+        let patch = walk.cursor.unread.is_none().then(|| self.tree.patch(bounds));
+        let keys = match patch.filter(|patch| patch.count() <= ROWS_PER_STEP) {
+            Some(few) => {
+                walk.cursor.unread = Some(0);
+                few.keys(1)
             }
+            // The tree may be rearranged between two steps, so a long walk goes by the roster.
+            None => walk.cursor.step(&self.roster, ROWS_PER_STEP).collect(),
         };
         let limit = call.limit.min(SPOTTED_MAX);
         let pack = |id: &DriverId| PackedId::new(id.into());
@@ -85,8 +80,7 @@ impl Slice {
                 walk.found.pop_last();
             }
         }
-        walk.unread = Some(unread);
-        unread == 0
+        walk.cursor.is_done()
     }
 
     /// The tree's buckets say how many vehicles there are, and an even sample of them says where.
@@ -106,13 +100,11 @@ impl Slice {
         }
     }
 
-    /// The rows within `bounds` that a search, for the free or for the claimed, could find.
+    /// The listed rows within `bounds`, but for those whose claims are in doubt.
     fn shown(&self, keys: &[u32], bounds: Bounds, now: Timestamp) -> impl Iterator<Item = &Row> {
         keys.iter().map(|key| &self.roster[*key]).filter(move |row| {
             bounds.contains(row.driver.fix.point)
-                && row.driver.is_available()
-                && row.driver.is_fresh(&self.rules, now)
-                && self.tenure.owns(row)
+                && self.is_listed(row, now)
                 && self.listed.as_ref().is_none_or(|slots| slots.contains(row.slot()))
         })
     }

@@ -27,6 +27,7 @@ use super::{
 use crate::{
     claims::calls::{attempt_id, resolve},
     holdings::Holdings,
+    slice::Cursor,
     worker::{Outcome, Shared},
 };
 
@@ -261,23 +262,24 @@ async fn watch_unlocks(
 
 async fn list_parked(worker: Arc<Shared>, call: Routed<ListParked>) -> Outcome<Vec<Parked>> {
     let (errand, ListParked { market, products }) = Errand::of(&worker, call);
-    let (mut found, mut unread) = (BTreeMap::new(), u32::MAX);
-    while unread > 0 {
+    let (mut found, mut cursor, mut done) = (BTreeMap::new(), Cursor::default(), false);
+    while !done {
         let read = errand.step(|holdings, now| {
             if holdings.claims.trust.doubt(&market, now).is_some() {
                 return Err(in_doubt());
             }
-            let Some(slice) = holdings.slices.get(&market) else { return Ok(0) };
-            Ok(slice.visit_listed(unread, &products, now, |vehicle, point, product| {
+            let Some(slice) = holdings.slices.get(&market) else { return Ok(true) };
+            slice.visit_listed(&mut cursor, &products, now, |vehicle, point, product| {
                 let state = holdings.claims.of(&market, &vehicle);
                 let pick = Pick { vehicle: vehicle.clone(), trips: state.trips as u32 };
                 let reserved = state.reservation.is_some();
                 if state.claim.is_none() {
                     found.insert(vehicle, Parked { pick, point, product, reserved });
                 }
-            }))
+            });
+            Ok(cursor.is_done())
         });
-        unread = granted!(read.await?);
+        done = granted!(read.await?);
         if found.len() > PARKED_MAX {
             let detail = format!("a worker has over {PARKED_MAX} vehicles of this feed");
             return Ok(Err(Code::Overloaded.because(detail)));

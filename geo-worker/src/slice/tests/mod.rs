@@ -5,10 +5,12 @@ mod scan;
 mod window;
 
 use hexhail_protocol::{
-    Span,
+    Point, Span,
     nearby::{Hit, Search},
-    ping::{Fix, Heading, TagSet},
+    ping::{Fix, Heading, TagSet, Vehicle},
+    ring::SLOTS,
     settings::Settings,
+    worker::Among,
 };
 
 use super::*;
@@ -93,6 +95,28 @@ impl Slice {
 
     fn free_ids(&mut self, search: &Search, now: Timestamp) -> Vec<String> {
         self.hits(search, Among::Free, now).iter().map(|hit| hit.id.to_string()).collect()
+    }
+
+    fn fresh(&self, now: Timestamp) -> u64 {
+        let (mut cursor, mut fresh) = (Cursor::default(), 0);
+        while !cursor.is_done() {
+            fresh += self.count(&mut cursor, None, now);
+        }
+        fresh
+    }
+
+    /// The same, by slot.
+    fn census(&self, now: Timestamp) -> Vec<u32> {
+        let (mut cursor, mut counts) = (Cursor::default(), vec![0; SLOTS]);
+        while !cursor.is_done() {
+            self.count(&mut cursor, Some(&mut counts), now);
+        }
+        counts
+    }
+
+    pub(crate) fn all_listed(&self, now: Timestamp) -> Vec<(DriverId, Point, Among)> {
+        let listed = self.roster.rows().iter().filter(|row| self.is_listed(row, now));
+        listed.map(|row| (row.id.unpack(), row.driver.fix.point, row.driver.among())).collect()
     }
 
     /// Sweeps for ten seconds, with the clock stopped.

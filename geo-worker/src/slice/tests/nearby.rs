@@ -77,9 +77,7 @@ fn a_claimed_driver_keeps_their_last_position_until_they_are_free() {
         assert!(slice.free_ids(&around(p(), 10, 1), now).is_empty());
         assert_eq!(slice.hits(&around(p(), 10, 1), Among::Claimed, now).len(), 1);
     }
-    let mut listed = Vec::new();
-    slice.for_each_listed(t(60_000), |id, at, _, among| listed.push((id.to_owned(), at, among)));
-    assert_eq!(listed, [("car".to_owned(), p(), Among::Claimed)]);
+    assert_eq!(slice.all_listed(t(60_000)), [(id("car"), p(), Among::Claimed)]);
     slice.set_claimed(&id("car"), false);
     assert_eq!(slice.free_ids(&around(p(), 10, 1), t(60_000)), ["car"]);
     slice.settle(t(120_000));

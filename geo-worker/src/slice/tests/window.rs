@@ -4,7 +4,7 @@ use hexhail_protocol::{
 };
 
 use super::*;
-use crate::slice::window::{ROWS_PER_STEP, Walk};
+use crate::slice::{walk::ROWS_PER_STEP, window::Walk};
 
 /// The quarter to the north-east of `p`, `side` degrees each way.
 fn quarter(side: f64) -> Window {
@@ -41,6 +41,14 @@ fn a_walk_misses_nobody_while_the_sweep_removes_others_under_it() {
         assert_eq!(steps > 1, is_long);
         assert_eq!(walk.finish().into_iter().map(|car| car.id).collect::<Vec<_>>(), wanted);
     }
+}
+
+#[test]
+fn a_count_of_several_steps_meets_each_driver_once() {
+    let mut slice = slice();
+    slice.send(&fleet("car", 70_000), t(0));
+    assert!(slice.count(&mut Cursor::default(), None, t(0)) < 70_000);
+    assert_eq!((slice.fresh(t(0)), slice.census(t(0)).iter().sum()), (70_000, 70_000_u32));
 }
 
 #[test]
