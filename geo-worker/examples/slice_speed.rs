@@ -167,8 +167,7 @@ fn main() {
     }
     print("export a chunk", exports, 1);
     print("import a chunk", imports, 1);
-    heir.own(SlotSet::empty(), SlotSet::empty());
-    print("drop all as guests", vec![timed(|| heir.drop_guests())], 1);
+    print("clear every slot", vec![timed(|| heir.clear(SlotSet::full()))], 1);
     drop(heir);
 
     run.now = run.now + Span::from_secs(31);

@@ -8,7 +8,7 @@ use std::{
 use hexhail_protocol::{
     Name, Timestamp,
     keeper::Step,
-    ring::{Epoch, Generation, Handoff, Layout, SlotSet},
+    ring::{Epoch, Generation, Handoff, Layout, Slot, SlotSet},
     settings::Edition,
     worker::{WorkerRefusal, WorkerReply},
 };
@@ -121,11 +121,9 @@ impl Holdings {
                 if let Some(previous) = &unfinished {
                     trusted = trusted.and(&previous.table(market).slots_of(&self.name));
                 }
-                // Otherwise the sweep clears them, a little at a time.
-                if after.is_some() || !owned.is_subset(&trusted) {
-                    slice.own(trusted, SlotSet::empty());
-                    slice.drop_guests();
-                }
+                // Old copies in any other slot stay unseen, and the sweep clears them in steps.
+                let ours = Slot::all().filter(|it| owned.contains(*it) || expected.contains(*it));
+                slice.clear(ours.filter(|slot| !trusted.contains(*slot)).collect());
             }
             let needed = !(owned.is_empty() && expected.is_empty());
             slice.own(owned, expected);

@@ -184,6 +184,22 @@ fn an_heir_is_as_sure_as_its_donor_was() {
 }
 
 #[test]
+fn a_position_left_behind_is_never_served_when_its_slot_comes_back() {
+    let mut owner = worker("w1", &["w1"]);
+    let [kept, lost] = ["w1", "w2"].map(|owner| driver_of(owner, &["w1", "w2"]));
+    [&kept, &lost].into_iter().for_each(|id| ping(&mut owner, id, Duty::Available));
+    let copying = Handoff::Copying { id: 3, next: layout(&["w1", "w2", "w3"]) };
+    for view in [
+        view(2, &["w1", "w2"], None),
+        view(3, &["w1", "w2"], Some(copying)),
+        view(4, &["w1"], None),
+    ] {
+        owner.adopt(view, now());
+        assert_eq!([&kept, &lost].map(|id| is_listed(&mut owner, id)), [true, false]);
+    }
+}
+
+#[test]
 fn a_restored_store_is_believed_whatever_its_versions() {
     let (mut owner, id) = lone_worker_and_driver();
     owner.take_record(&record(&id, 9, false));

@@ -56,7 +56,7 @@ impl Tenure {
     /// Notes a new driver.
     pub fn admit(&mut self, slot: Slot) {
         if !self.owned.contains(slot) {
-            self.set_guests(true);
+            self.note_guests();
         }
     }
 
@@ -79,8 +79,8 @@ impl Tenure {
         self.may_have_guests = self.guests_in_pass;
     }
 
-    fn set_guests(&mut self, possible: bool) {
-        (self.may_have_guests, self.guests_in_pass) = (possible, possible);
+    fn note_guests(&mut self) {
+        (self.may_have_guests, self.guests_in_pass) = (true, true);
     }
 }
 
@@ -89,22 +89,23 @@ impl Slice {
     /// rest are left to the sweep.
     pub fn own(&mut self, owned: SlotSet, expected: SlotSet) {
         if self.roster.end() > 0 && !self.tenure.owned.is_subset(&owned) {
-            self.tenure.set_guests(true);
+            self.tenure.note_guests();
         }
         (self.tenure.owned, self.tenure.expected) = (owned, expected);
     }
 
-    /// Removes every driver who is not owned.
-    pub fn drop_guests(&mut self) {
-        if !self.tenure.may_have_guests {
+    /// Removes every driver in `slots`, in one step that reads them all if there may be any.
+    pub fn clear(&mut self, slots: SlotSet) {
+        let tenure = &self.tenure;
+        let held = if tenure.may_have_guests { slots } else { slots.and(&tenure.owned) };
+        if held.is_empty() {
             return;
         }
         for key in (0..self.roster.end()).rev() {
-            if !self.tenure.owns(&self.roster[key]) {
+            if held.contains(self.roster[key].slot()) {
                 self.remove(key);
             }
         }
-        self.tenure.set_guests(false);
     }
 
     /// The next chunk, which may be empty, of the drivers in `slots`; `None` when the pass is over.

@@ -64,7 +64,7 @@ fn guests_are_unseen_until_they_are_owned() {
     both.sort_by(|a, b| a.order(b));
     assert_eq!(both, all);
 
-    old.drop_guests();
+    old.clear(half(1));
     old.own(SlotSet::full(), SlotSet::empty());
     assert_eq!(old.fresh(t(0)) + new.fresh(t(0)), 500);
 }

@@ -119,7 +119,7 @@ impl World {
                 self.slice.own(self.owned.clone(), SlotSet::full());
             }
             3 => {
-                self.slice.drop_guests();
+                self.slice.clear(Slot::all().filter(|slot| !self.owned.contains(*slot)).collect());
                 self.plain.retain(|id, _| self.owned.contains(Slot::of(id.as_str())));
             }
             4..8 => (0..3).for_each(|_| self.slice.sweep(self.now)),
