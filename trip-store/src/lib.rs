@@ -3,8 +3,8 @@
 //! Each market lives in one shard, and a shard has one writer. The writer decides commands by the
 //! pure `rules`, on its `books`; commits many at once to a `ledger`, which is sled, PostgreSQL or
 //! the simulation's memory; and only then answers. It also calls the `outside`: the payment vendor
-//! and the webhooks. Listings are searched in a `catalogue` beside it. Whom to offer a trip to is the dispatcher's
-//! business, and what the cluster record means is the ring's.
+//! and the webhooks. Listings are searched in a `catalogue` beside it. Whom to offer a trip to is
+//! the dispatcher's business, and what the cluster record means is the ring's.
 
 mod archive;
 mod aside;

@@ -20,7 +20,7 @@ use super::{
     listings, not_found, offers,
     payments::{self, Payer},
     refuse,
-    trips::check_market,
+    trips::{check_market, key_reused},
 };
 use crate::{
     books::{Books, Halt},
@@ -48,7 +48,7 @@ impl Command for Reservation {
         let profile = books.get::<RiderProfile>(rider)?;
         if let Some(first) = first? {
             if first.request != *request {
-                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
+                return key_reused();
             }
             return find(books, &first.booking);
         }
@@ -115,9 +115,14 @@ fn check_span(books: &Books, listing: &Listing, span: Window, rider: &RiderId) -
     Ok(())
 }
 
+/// The rider's bookings in the market, that have not ended.
+fn riders_own<'a>(books: &'a Books, call: &'a Reserve) -> impl Iterator<Item = &'a Arc<Booking>> {
+    books.diary.of_rider(&call.rider).filter(|it| it.id.market() == call.booking.market())
+}
+
 fn check_room(books: &Books, call: &Reserve, provider: &DriverId) -> Result<(), Halt> {
     let (market, most) = (call.booking.market(), BOOKINGS_PER_PERSON_MAX);
-    let own = || books.diary.of_rider(&call.rider).filter(|it| it.id.market() == market);
+    let own = || riders_own(books, call);
     if own().filter(|it| it.status != Confirmed).count() >= call.max_unanswered as usize {
         let detail = format!(
             "a rider may have {} bookings held or pending (bookings.max_unanswered)",
@@ -139,9 +144,7 @@ fn check_room(books: &Books, call: &Reserve, provider: &DriverId) -> Result<(), 
 
 /// A hold costs nothing, so a rider may take only so much of providers' time, and for only so long.
 fn check_fair(books: &Books, call: &Reserve, span: Window) -> Result<(), Halt> {
-    let own = books.diary.of_rider(&call.rider);
-    let unanswered =
-        own.filter(|it| it.status != Confirmed && it.id.market() == call.booking.market());
+    let unanswered = riders_own(books, call).filter(|it| it.status != Confirmed);
     if unanswered.fold(span.length(), |sum, it| sum + it.window().length()) > BOOKING_LENGTH_MAX {
         let detail =
             format!("a rider's held and pending bookings may last {BOOKING_LENGTH_MAX} in all");

@@ -9,7 +9,7 @@ use hexhail_protocol::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Class, Command, check_limit, not_found, refuse};
+use super::{Class, Command, check_limit, not_found, refuse, trips::key_reused};
 use crate::{
     books::{Books, Halt},
     record::{DriverProfile, ListingKey, Provider, write_json},
@@ -65,7 +65,7 @@ impl Command for Publish {
                 books.get::<ListingKey>(&(market.clone(), provider.clone(), key.clone()))?
         {
             if earlier.digest != *digest {
-                return refuse(Code::KeyReused, "Idempotency-Key: it was used with another body");
+                return key_reused();
             }
             return as_listed(books, &earlier.first);
         }
