@@ -234,6 +234,20 @@ pub async fn a_repeated_call_lists_books_and_cancels_nothing_more_even_after_a_c
     }
 }
 
+pub async fn a_late_copy_of_a_refused_reservation_makes_at_most_a_free_hold(rig: &Rig) {
+    let listing = publish(rig, "p", hours(24, 30)).await;
+    let first = book(rig, &listing, hours(25, 26), Held).await;
+    let call = reserving(rig, "bo", &listing, hours(25, 26));
+    assert_eq!(code(rig.call(call.clone()).await), Code::SlotTaken);
+    step(rig, &first, rider("ann"), CANCEL).await.unwrap();
+
+    let late = rig.call(call).await.unwrap();
+    assert_eq!((late.status, late.payment_status), (Held, PaymentStatus::None));
+    assert_eq!(list(rig, rider("bo"), Some(true)).await[0], late);
+    rig.skip(HOLD + MINUTE);
+    assert_eq!(reread(rig, &late).await.status, Expired);
+}
+
 pub async fn only_the_right_party_moves_a_booking_and_only_in_order(rig: &Rig) {
     let listing = publish(rig, "p", hours(24, 40)).await;
     let booking = book(rig, &listing, hours(25, 26), Held).await;

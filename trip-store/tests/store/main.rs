@@ -62,6 +62,7 @@ on_every_back_end! {
     bookings::a_booking_goes_from_held_to_its_end_with_an_event_for_each_step,
     bookings::a_hundred_riders_and_one_provider_give_one_booking_across_all_listings,
     bookings::a_repeated_call_lists_books_and_cancels_nothing_more_even_after_a_crash,
+    bookings::a_late_copy_of_a_refused_reservation_makes_at_most_a_free_hold,
     bookings::only_the_right_party_moves_a_booking_and_only_in_order,
     bookings::what_nobody_answers_runs_out_by_the_writers_clock_and_frees_its_span,
     bookings::a_search_sees_every_acknowledged_write_and_a_changed_listing_keeps_its_bookings,
