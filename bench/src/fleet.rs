@@ -19,7 +19,7 @@ const LOT_RADIUS_M: f32 = 150.0;
 /// How far a car strays from home, which keeps the city's shape through any number of moves.
 const LEASH_M: f32 = 600.0;
 /// Well within what the teleport rule always allows, however close together two pings are.
-pub const STEP_M: f32 = 40.0;
+const STEP_M: f32 = 40.0;
 
 /// East and north of one step, for each of 256 headings.
 static STEPS: LazyLock<[[f32; 2]; 256]> = LazyLock::new(|| {

@@ -3,24 +3,26 @@
 
 pub mod city;
 pub mod cluster;
-pub mod compare;
+mod compare;
 pub mod demo;
-pub mod faults;
-pub mod fleet;
-pub mod listings;
-pub mod load;
-pub mod output;
+mod faults;
+mod fleet;
+mod interrupt;
+mod listings;
+mod load;
+mod output;
 pub mod replay;
-pub mod session;
+mod session;
 pub mod strain;
 pub mod stripe;
-pub mod trips;
-pub mod unlocks;
+mod trips;
+mod unlocks;
 
 use std::path::PathBuf;
 
 use hexhail_client::Client;
-pub use hexhail_protocol::table;
+
+use self::interrupt::unless_interrupted;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -66,13 +68,20 @@ pub async fn run(command: Command, context: Context) -> anyhow::Result<()> {
         Command::Pings(load) => load::pings::run(&client?, &load).await?.print(json),
         Command::Nearby(args) => load::nearby::run(&client?, &args).await?.print(json),
         Command::Trips(args) => trips::run(&client?, &args).await?.print(json),
-        Command::Listings(args) => listings::run(&exe, &sets, &args).await?.print(json),
+        Command::Listings(args) => {
+            unless_interrupted(listings::run(&exe, &sets, &args)).await?.print(json)
+        }
         Command::Unlocks(args) => unlocks::run(&client?, &args).await?.print(json),
         Command::Replay(args) => replay::run(&client?, &args).await?.print(json),
-        Command::Overload(args) => strain::overload::run(&exe, &sets, &args).await?.print(json),
-        Command::Churn(args) => strain::churn::run(&exe, &sets, &args).await?.print(json),
+        Command::Overload(args) => {
+            unless_interrupted(strain::overload::run(&exe, &sets, &args)).await?.print(json)
+        }
+        Command::Churn(args) => {
+            unless_interrupted(strain::churn::run(&exe, &sets, &args)).await?.print(json)
+        }
         Command::City(args) => city::run(args, json),
+        // It prints what it has when it is interrupted.
         Command::Compare(args) => compare::run(args, exe, sets, json).await,
-        Command::Faults(args) => faults::run(&exe, &sets, &args, json).await,
+        Command::Faults(args) => unless_interrupted(faults::run(&exe, &sets, &args, json)).await,
     }
 }

@@ -1,7 +1,8 @@
-//! `bench compare`, tiny, beside whichever peers are installed.
+//! `bench compare`, tiny, beside whichever peers are installed, and benchmarks that are interrupted.
 
 use std::{
     io::{BufRead, BufReader},
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -77,8 +78,30 @@ fn an_interrupted_run_prints_what_it_has_and_leaves_nothing_behind() {
     assert!(first.starts_with("Memory"), "{first}");
     assert_eq!(progress.last().unwrap().unwrap(), "error: interrupted");
     assert_eq!(lines(&serde_json::from_slice(&output.stdout).unwrap(), "memory").len(), 2);
-    assert_eq!(temp.path().read_dir().unwrap().count(), 0);
+    assert_nothing_is_left(temp.path());
+}
+
+#[test]
+fn a_benchmark_that_is_interrupted_while_its_cluster_starts_leaves_nothing_behind() {
+    for benchmark in ["listings", "overload", "churn", "faults"] {
+        let temp = tempfile::tempdir().unwrap();
+        let mut run = Command::new(EXE);
+        run.args(["bench", benchmark]).env("TMPDIR", temp.path()).stderr(Stdio::null());
+        let mut run = run.spawn().unwrap();
+        let folders = || temp.path().read_dir().unwrap().flatten();
+        while !folders().any(|folder| folder.path().join("g1.log").exists()) {
+            assert_eq!(run.try_wait().unwrap(), None, "{benchmark}");
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+        assert!(run.wait().unwrap().code().is_some_and(|code| code != 0), "{benchmark}");
+        assert_nothing_is_left(temp.path());
+    }
+}
+
+fn assert_nothing_is_left(temp: &Path) {
+    assert_eq!(temp.read_dir().unwrap().count(), 0);
     let processes = std::fs::read_dir("/proc").unwrap().flatten();
     let mut commands = processes.flat_map(|it| std::fs::read_to_string(it.path().join("cmdline")));
-    assert_eq!(commands.find(|command| command.contains(temp.path().to_str().unwrap())), None);
+    assert_eq!(commands.find(|command| command.contains(temp.to_str().unwrap())), None);
 }

@@ -26,8 +26,10 @@ use clap::value_parser;
 use hexhail_protocol::Span;
 
 use self::{report::Report, work::Work};
-use crate::faults::unless_interrupted;
-use crate::load::{self, Load, Via};
+use crate::{
+    interrupt::unless_interrupted,
+    load::{self, Load, Via},
+};
 
 const DURATION: Duration = Duration::from_secs(5);
 

@@ -8,9 +8,8 @@ mod watch;
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hexhail_protocol::Span;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::{
     report::{Report, Run},
@@ -18,6 +17,7 @@ pub use self::{
 };
 use self::{traffic::Traffic, watch::Watch};
 use crate::cluster::{Cluster, Shape};
+pub(crate) use crate::interrupt::unless_interrupted;
 
 /// Calm that is watched before the fault.
 const BASELINE: Duration = Duration::from_secs(1);
@@ -52,34 +52,16 @@ pub struct Args {
 pub async fn run(exe: &Path, sets: &[String], args: &Args, json: bool) -> Result<()> {
     if args.scenarios.contains(&Scenario::Promises) {
         ensure!(args.scenarios.len() == 1, "promises has a report of its own: run it alone");
-        return unless_interrupted(promises::run(exe, sets, args, json)).await;
+        return promises::run(exe, sets, args, json).await;
     }
     let streaming = args.streaming.unwrap_or((args.drivers / 20).min(5000));
     ensure!(streaming <= args.drivers, "--streaming cannot be more than --drivers");
-    let all = async {
-        let mut scenarios = Vec::new();
-        let chosen =
-            if args.scenarios.is_empty() { &Scenario::WATCHED[..] } else { &args.scenarios };
-        for &scenario in chosen {
-            scenarios.push(run_one(exe, sets, args, streaming, scenario).await?);
-        }
-        Ok(Report { drivers: args.drivers, streaming, scenarios })
-    };
-    unless_interrupted(all).await?.print(json)
-}
-
-/// Dying of a signal would leave the processes of `work`'s cluster running.
-pub(crate) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    tokio::select! {
-        done = work => return done,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        _ = hangup.recv() => {}
+    let chosen = if args.scenarios.is_empty() { &Scenario::WATCHED[..] } else { &args.scenarios };
+    let mut scenarios = Vec::new();
+    for &scenario in chosen {
+        scenarios.push(run_one(exe, sets, args, streaming, scenario).await?);
     }
-    bail!("interrupted")
+    Report { drivers: args.drivers, streaming, scenarios }.print(json)
 }
 
 async fn run_one(

@@ -30,7 +30,6 @@ use serde::Serialize;
 use self::supply::{Month, Supply};
 use crate::{
     cluster::{Cluster, Shape},
-    faults::unless_interrupted,
     fleet::{City, Random},
     load::{
         self, Outcome,
@@ -111,7 +110,7 @@ pub async fn run(exe: &Path, sets: &[String], args: &Args) -> Result<Report> {
     let settings = SETTINGS.map(String::from).into_iter().chain(sets.iter().cloned()).collect();
     let mut cluster =
         Cluster::start(exe, &Shape { workers: 1, settings, ..Shape::default() }).await?;
-    let report = unless_interrupted(time(cluster.client()?, args)).await;
+    let report = time(cluster.client()?, args).await;
     cluster.check_alive().and(report)
 }
 

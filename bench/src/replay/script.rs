@@ -7,13 +7,13 @@ use hexhail_protocol::{
     Point, Span, Timestamp,
     ping::Ping,
     settings::{Location, Settings},
+    table::{Names, Table},
 };
 use tokio::time::Instant;
 
 use crate::{
     load::{Limit, Pace},
     session::stale_after,
-    table::{Names, Table},
 };
 
 const ID: Names = &[
