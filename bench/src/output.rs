@@ -42,6 +42,11 @@ pub fn breakdown(counts: &BTreeMap<String, u64>) -> String {
     }
 }
 
+/// Such as `0.5 / 2.0`.
+pub fn figures(values: &[Option<f64>], decimals: usize) -> String {
+    values.iter().map(|value| figure(*value, decimals)).collect::<Vec<_>>().join(" / ")
+}
+
 /// A figure that may not have been measurable.
 pub fn figure(value: Option<f64>, decimals: usize) -> String {
     value.map_or("-".to_owned(), |value| format!("{value:.decimals$}"))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hexhail_client::{Client, Error, Feed};
 use hexhail_geo_index::Area;
@@ -30,7 +30,14 @@ pub async fn caller(ops: &Client, role: Role, id: &str) -> Result<Client> {
     Ok(ops.with_token(&ops.issue_token(&TokenRequest::new(role, id.parse()?)).await?))
 }
 
-/// How long the drivers of such a caller stay fresh: they are of the market's first product.
+/// The same caller, on an HTTP connection of their own that is open already.
+pub async fn connected(client: &Client) -> Result<Client> {
+    let client = client.with_own_connection()?;
+    ensure!(client.is_ready().await, "a phone cannot connect");
+    Ok(client)
+}
+
+/// How long the drivers of a [`caller`] stay fresh: they are of the market's first product.
 pub fn stale_after(settings: &Settings) -> Span {
     let offered = |name| settings.markets.first().is_some_and(|market| market.offers(name));
     let product = settings.products.iter().find(|product| offered(&product.name));

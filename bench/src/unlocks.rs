@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use hexhail_client::{Client, Connection, Error, Transport};
+use hexhail_client::{Client, Connection, Error};
 use hexhail_protocol::{
     Code, Name, Point, Span,
     auth::{Role, TokenRequest},
@@ -25,10 +25,10 @@ use tokio::{
 use crate::{
     fleet::Ids,
     load::{
-        self, Latencies, Limit, Outcome, Via,
+        self, Counts, Latencies, Limit, Outcome, Via,
         runner::{self, Caller, Schedule, Timing},
     },
-    output::{breakdown, fact, figure, table},
+    output::{breakdown, fact, figure, figures, table},
     session::{caller, centre, set_up},
 };
 
@@ -59,10 +59,8 @@ pub struct Report {
     pub via: Via,
     pub duration_s: f64,
     /// Rides: a search, a hold, an unlock and the trip's end.
-    pub ops: u64,
-    pub errors: u64,
-    pub errors_by_reason: std::collections::BTreeMap<String, u64>,
-    pub ops_per_s: f64,
+    #[serde(flatten)]
+    pub counts: Counts,
     /// From the rider's unlock to their trip, like the next two.
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
@@ -85,12 +83,7 @@ pub async fn run(ops: &Client, args: &Args) -> Result<Report> {
     let product = settings.products.iter().find(|it| it.self_service && market.offers(&it.name));
     let product = product.context("the first market offers no self-service product")?;
     ensure!(settings.holds_in(&market.name).enabled, "holds are off: set holds.enabled");
-    let transport = match args.via {
-        Via::Quic => Some(Transport::Quic),
-        Via::Ws => Some(Transport::WebSocket),
-        Via::Http => None,
-        Via::Feed => anyhow::bail!("--via: a feed is told of no unlocks; take quic, ws or http"),
-    };
+    ensure!(args.via != Via::Feed, "--via: a feed is told of no unlocks; take quic, ws or http");
     let stale_after = product.stale_after.unwrap_or(settings.location.stale_after);
     let cadence = settings.location.cadence.min(stale_after / 3).duration();
     let (centre, ids, seen) = (centre(&settings)?, Ids::fresh(), Arc::<Mutex<Seen>>::default());
@@ -103,7 +96,7 @@ pub async fn run(ops: &Client, args: &Args) -> Result<Report> {
         let token = TokenRequest { product: Some(product.clone()), ..token };
         let client = ops.with_token(&ops.issue_token(&token).await?);
         client.ping(&Ping::at_point(place)).await?;
-        let stream = match transport {
+        let stream = match args.via.transport() {
             Some(transport) => Some(client.connect(transport).await?),
             None => None,
         };
@@ -132,10 +125,7 @@ pub async fn run(ops: &Client, args: &Args) -> Result<Report> {
     Ok(Report {
         via: args.via,
         duration_s: elapsed.as_secs_f64(),
-        ops: outcome.ops,
-        errors: outcome.error_count(),
-        ops_per_s: outcome.ops as f64 / elapsed.as_secs_f64(),
-        errors_by_reason: outcome.errors,
+        counts: Counts::new(outcome, elapsed.as_secs_f64()),
         p50_ms: unlocks.ms(0.5),
         p99_ms: unlocks.ms(0.99),
         max_ms: unlocks.ms(1.0),
@@ -228,21 +218,20 @@ impl Report {
     /// Prints the report, and fails if no ride was completed.
     pub fn print(&self, json: bool) -> Result<()> {
         crate::output::print(self, json, Self::text)?;
-        ensure!(self.ops > 0, "nothing succeeded: {}", breakdown(&self.errors_by_reason));
-        Ok(())
+        self.counts.require_success()
     }
 
     fn text(&self) -> String {
-        let ms = |all: &[Option<f64>]| {
-            all.iter().map(|ms| figure(*ms, 2)).collect::<Vec<_>>().join(" / ")
-        };
         table([
-            fact("Rides", format!("{} in {:.1} s", self.ops, self.duration_s)),
-            fact("Errors", breakdown(&self.errors_by_reason)),
-            fact("Rides per second", figure(Some(self.ops_per_s), 0)),
+            fact("Rides", format!("{} in {:.1} s", self.counts.ops, self.duration_s)),
+            fact("Errors", breakdown(&self.counts.errors_by_reason)),
+            fact("Rides per second", figure(Some(self.counts.ops_per_s), 0)),
             fact("Held back by", self.limited_by.unwrap_or("no setting")),
-            fact("Hold, p50 / p99, ms", ms(&[self.hold_p50_ms, self.hold_p99_ms])),
-            fact("Unlock, p50 / p99 / max, ms", ms(&[self.p50_ms, self.p99_ms, self.max_ms])),
+            fact("Hold, p50 / p99, ms", figures(&[self.hold_p50_ms, self.hold_p99_ms], 2)),
+            fact(
+                "Unlock, p50 / p99 / max, ms",
+                figures(&[self.p50_ms, self.p99_ms, self.max_ms], 2),
+            ),
         ])
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     cluster::{Cluster, Shape},
     fleet::Car,
     load::{self, Load, Outcome, Via},
-    session::{BATCH, PIPELINE, caller, set_up},
+    session::{BATCH, PIPELINE, caller, connected, set_up},
     trips::{self, STEPS_PER_RIDE},
 };
 
@@ -166,17 +166,17 @@ pub async fn positions(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 pub async fn phones(plan: &Plan, report: &mut Report) -> Result<()> {
-    for (row, via, name, transport) in [
-        (Row::Ws, Via::Ws, "WebSocket", Some(Transport::WebSocket)),
-        (Row::Quic, Via::Quic, "QUIC", Some(Transport::Quic)),
-        (Row::Http, Via::Http, "HTTP", None),
+    for (row, via, name) in [
+        (Row::Ws, Via::Ws, "WebSocket"),
+        (Row::Quic, Via::Quic, "QUIC"),
+        (Row::Http, Via::Http, "HTTP"),
     ] {
         if !plan.wants(row) {
             continue;
         }
         // A cluster for each, or one's connections would live in the memory that another freed.
         let server = Server::start(plan, 3, &UNLIMITED).await?;
-        let resident_bytes_each = Some(idle_bytes(&server, plan.phones, transport).await?);
+        let resident_bytes_each = Some(idle_bytes(&server, plan.phones, via.transport()).await?);
         let load = Load { via, ..plan.load(plan.phones) };
         let speed = Some(load::pings::run(&server.ops, &load).await?.into());
         let name = format!("Hexhail, {} phones on {name}", plan.phones);
@@ -194,9 +194,7 @@ async fn idle_bytes(server: &Server, phones: u32, transport: Option<Transport>) 
         if let Some(transport) = transport {
             return Ok((Some(driver.connect(transport).await?), driver));
         }
-        let driver = driver.with_own_connection()?;
-        anyhow::ensure!(driver.is_ready().await, "a phone cannot connect");
-        Ok((None, driver))
+        Ok((None, connected(&driver).await?))
     };
     let _open = set_up(drivers, connect).await?;
     Ok(server.all.resident_bytes()?.saturating_sub(before) as f64 / f64::from(phones))
@@ -228,7 +226,7 @@ async fn rides(plan: &Plan, server: &Server, database: Option<Meter>) -> Result<
         trips::run(&server.ops, &args).await?;
     let added_s = database_s()? - before_s;
     rides.require_success()?;
-    let steps = Outcome { ops: rides.ops * STEPS_PER_RIDE, errors: rides.errors_by_reason };
+    let steps = Outcome { ops: rides.ops * STEPS_PER_RIDE, errors: rides.counts.errors_by_reason };
     let cpu_s = rides.server_cpu_s.map(|cpu_s| cpu_s + added_s);
     let latencies = [ride_p50_ms, ride_p99_ms, None];
     Ok(Speed::new(steps, STEPS_PER_RIDE as usize, rides.duration_s, cpu_s, latencies))

@@ -1,12 +1,10 @@
 //! What a comparison found, and its tables.
 
-use std::collections::BTreeMap;
-
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use crate::{
-    load::{self, Outcome},
+    load::{self, Counts, Outcome},
     output::{breakdown, figure},
 };
 
@@ -41,10 +39,8 @@ impl Topic {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Speed {
-    pub ops: u64,
-    pub errors: u64,
-    pub errors_by_reason: BTreeMap<String, u64>,
-    pub ops_per_s: f64,
+    #[serde(flatten)]
+    pub counts: Counts,
     /// `None` in a run too short for the system's CPU clock.
     pub ops_per_server_cpu_s: Option<f64>,
     /// How many cores the server kept busy.
@@ -66,11 +62,8 @@ impl Speed {
     ) -> Self {
         let cpu_s = cpu_s.filter(|cpu_s| *cpu_s > 0.0);
         Self {
-            ops: outcome.ops,
-            errors: outcome.error_count(),
-            errors_by_reason: outcome.errors,
-            ops_per_s: outcome.ops as f64 / elapsed_s,
             ops_per_server_cpu_s: cpu_s.map(|cpu_s| outcome.ops as f64 / cpu_s),
+            counts: Counts::new(outcome, elapsed_s),
             server_cores: cpu_s.map(|cpu_s| cpu_s / elapsed_s),
             ops_per_call,
             p50_ms,
@@ -83,7 +76,7 @@ impl Speed {
 /// Of a load that makes one operation a call.
 impl From<load::Report> for Speed {
     fn from(report: load::Report) -> Self {
-        let outcome = Outcome { ops: report.ops, errors: report.errors_by_reason };
+        let outcome = Outcome { ops: report.counts.ops, errors: report.counts.errors_by_reason };
         let latencies = [report.p50_ms, report.p99_ms, report.max_ms];
         Self::new(outcome, 1, report.duration_s, report.server_cpu_s, latencies)
     }
@@ -142,7 +135,7 @@ impl Line {
         let ratio = |times: f64| format!("{times:.*}x", if times < 0.1 { 3 } else { 2 });
         [
             self.name.clone(),
-            grouped(speed.map(|speed| speed.ops_per_s)),
+            grouped(speed.map(|speed| speed.counts.ops_per_s)),
             grouped(speed.and_then(|speed| speed.ops_per_server_cpu_s)),
             self.times_best_peer.map_or("-".into(), ratio),
             of(|speed| Some(1e6 / speed.ops_per_server_cpu_s?), 2),
@@ -151,7 +144,7 @@ impl Line {
             of(|speed| speed.p50_ms, 2),
             of(|speed| speed.p99_ms, 2),
             grouped(self.figures.resident_bytes_each),
-            speed.map_or("-".into(), |speed| breakdown(&speed.errors_by_reason)),
+            speed.map_or("-".into(), |speed| breakdown(&speed.counts.errors_by_reason)),
         ]
     }
 }

@@ -112,7 +112,7 @@ impl Trial {
         let (figures, moved) = self.time_pings(count, &connect, calls).await?;
         self.cars[..count].copy_from_slice(&moved);
         let checked = self.work.check(&mut connect().await?, &self.cars, &self.work.riders).await;
-        let errors = figures.speed.iter().map(|speed| breakdown(&speed.errors_by_reason));
+        let errors = figures.speed.iter().map(|speed| breakdown(&speed.counts.errors_by_reason));
         checked
             .with_context(|| format!("after pings with {} errors", String::from_iter(errors)))?;
         Ok(figures)

@@ -5,7 +5,6 @@
 mod supply;
 
 use std::{
-    collections::BTreeMap,
     path::Path,
     sync::{
         Arc,
@@ -32,12 +31,12 @@ use crate::{
     cluster::{Cluster, Shape},
     fleet::{City, Random},
     load::{
-        self, Outcome,
+        self, Counts, Outcome,
         nearby::places,
         runner::{self, Caller, Schedule},
     },
     output::{breakdown, fact, figure, table},
-    session::{Footprint, caller, centre, set_up},
+    session::{Footprint, caller, centre, connected, set_up},
 };
 
 const WRITERS: usize = 16;
@@ -77,10 +76,8 @@ pub struct Args {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Figures {
-    pub ops: u64,
-    pub errors: u64,
-    pub errors_by_reason: BTreeMap<String, u64>,
-    pub ops_per_s: f64,
+    #[serde(flatten)]
+    pub counts: Counts,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
 }
@@ -128,9 +125,8 @@ async fn time(ops: Client, args: &Args) -> Result<Report> {
     let rider = async |phase: u64, number: usize| {
         let client = caller(ops, Role::Rider, &format!("rider-{phase}-{number}")).await?;
         let (client, random) =
-            (client.with_own_connection()?, city.random(phase << 32 | number as u64));
-        ensure!(client.is_ready().await, "a rider cannot connect");
-        Ok(Rider { client, random, demand: Arc::clone(demand) })
+            (connected(&client).await?, city.random(phase << 32 | number as u64));
+        anyhow::Ok(Rider { client, random, demand: Arc::clone(demand) })
     };
     let searchers = async |phase| set_up(0..args.riders.into(), |n| rider(phase, n)).await;
     let writers = async |phase| {
@@ -146,7 +142,7 @@ async fn time(ops: Client, args: &Args) -> Result<Report> {
     );
     let generator_cpu_s = usage().cpu_s - ours.cpu_s;
     let server_cpu_s = Footprint::of(ops).await?.cpu_s_since(&before);
-    let found_per_search = demand.found.load(Relaxed) as f64 / searches.ops.max(1) as f64;
+    let found_per_search = demand.found.load(Relaxed) as f64 / searches.counts.ops.max(1) as f64;
     Ok(Report {
         listings: args.listings,
         load_s,
@@ -164,14 +160,8 @@ async fn figures(callers: Vec<impl Caller>, duration: Span, rate: Option<f64>) -
     let schedule =
         Schedule { duration: duration.duration(), rate, lanes: callers.len(), limit: None };
     let runner::Timing { outcome, latencies, elapsed, .. } = runner::run(callers, schedule).await;
-    Figures {
-        ops: outcome.ops,
-        errors: outcome.error_count(),
-        ops_per_s: outcome.ops as f64 / elapsed.as_secs_f64(),
-        p50_ms: latencies.ms(0.5),
-        p99_ms: latencies.ms(0.99),
-        errors_by_reason: outcome.errors,
-    }
+    let counts = Counts::new(outcome, elapsed.as_secs_f64());
+    Figures { counts, p50_ms: latencies.ms(0.5), p99_ms: latencies.ms(0.99) }
 }
 
 struct Demand {
@@ -257,14 +247,12 @@ impl Report {
     /// Prints the report, and fails if no search was answered.
     pub fn print(&self, json: bool) -> Result<()> {
         crate::output::print(self, json, Self::text)?;
-        let Figures { ops, errors_by_reason, .. } = &self.searches;
-        ensure!(*ops > 0, "no search succeeded: {}", breakdown(errors_by_reason));
-        Ok(())
+        self.searches.counts.require_success()
     }
 
     fn text(&self) -> String {
-        let row = |label: &str, it: &Figures| {
-            let [p50, p99] = [it.p50_ms, it.p99_ms].map(|ms| figure(ms, 2));
+        let row = |label: &str, Figures { counts: it, p50_ms, p99_ms }: &Figures| {
+            let [p50, p99] = [p50_ms, p99_ms].map(|ms| figure(*ms, 2));
             [label.into(), figure(Some(it.ops_per_s), 0), p50, p99, breakdown(&it.errors_by_reason)]
         };
         let phases = table([

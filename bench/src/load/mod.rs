@@ -6,21 +6,21 @@ pub mod pings;
 pub mod runner;
 mod tally;
 
-use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use anyhow::Result;
-use hexhail_client::Client;
+use hexhail_client::{Client, Transport};
 use hexhail_protocol::{Span, link::usage};
 use serde::Serialize;
 
 use self::runner::{Caller, Schedule, Timing};
 pub use self::{
     pace::{Limit, Pace},
-    tally::{Latencies, Outcome},
+    tally::{Counts, Latencies, Outcome},
 };
 use crate::{
     fleet::Car,
-    output::{breakdown, fact, figure, table},
+    output::{breakdown, fact, figure, figures, table},
     session::{Depot, Footprint, PIPELINE},
 };
 
@@ -59,6 +59,17 @@ pub enum Via {
     Http,
 }
 
+impl Via {
+    /// Of those that keep a stream open for each phone.
+    pub fn transport(self) -> Option<Transport> {
+        match self {
+            Self::Quic => Some(Transport::Quic),
+            Self::Ws => Some(Transport::WebSocket),
+            Self::Feed | Self::Http => None,
+        }
+    }
+}
+
 pub(crate) fn positive(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok().filter(|number| (0.001..=1e9).contains(number));
     number.ok_or("expected a number from 0.001 to 1000000000")
@@ -71,12 +82,12 @@ pub(crate) fn duration(text: &str) -> Result<Span> {
     Ok(span)
 }
 
-impl Load {
-    /// Operations in one call of the feed: at a given rate, what falls due in a millisecond.
-    fn batch(&self, most: usize) -> usize {
-        self.rate.map_or(most, |rate| ((rate / 1000.0).ceil() as usize).clamp(1, most))
-    }
+/// Operations in one call of the feed: at a given rate, what falls due in a millisecond.
+pub fn batch(rate: Option<f64>, most: usize) -> usize {
+    rate.map_or(most, |rate| ((rate / 1000.0).ceil() as usize).clamp(1, most))
+}
 
+impl Load {
     fn schedule(&self, limit: Option<Limit>) -> Schedule {
         let lanes = if self.via == Via::Feed && self.rate.is_none() { PIPELINE } else { 32 };
         Schedule { duration: self.duration.duration(), rate: self.rate, lanes, limit }
@@ -88,11 +99,9 @@ pub struct Report {
     pub via: Via,
     pub drivers: u32,
     pub duration_s: f64,
-    /// Applied pings, or complete answers.
-    pub ops: u64,
-    pub errors: u64,
-    pub errors_by_reason: BTreeMap<String, u64>,
-    pub ops_per_s: f64,
+    /// An operation is an applied ping, or a complete answer.
+    #[serde(flatten)]
+    pub counts: Counts,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub max_ms: Option<f64>,
@@ -104,6 +113,14 @@ pub struct Report {
     pub resident_bytes_per_driver: Option<f64>,
     /// The setting that held the load back, if one did.
     pub limited_by: Option<&'static str>,
+}
+
+impl Deref for Report {
+    type Target = Counts;
+
+    fn deref(&self) -> &Counts {
+        &self.counts
+    }
 }
 
 /// A cluster with one run's drivers on it.
@@ -134,9 +151,7 @@ impl<'a> Stage<'a> {
             via: self.via,
             drivers: self.drivers,
             duration_s: elapsed.as_secs_f64(),
-            ops: outcome.ops,
-            errors: outcome.error_count(),
-            ops_per_s: outcome.ops as f64 / elapsed.as_secs_f64(),
+
             p50_ms: latencies.ms(0.5),
             p99_ms: latencies.ms(0.99),
             max_ms: latencies.ms(1.0),
@@ -145,7 +160,7 @@ impl<'a> Stage<'a> {
             generator_cpu_s,
             resident_bytes_per_driver: self.bytes_per_driver,
             limited_by: schedule.limit.filter(|_| held_back).map(|limit| limit.setting),
-            errors_by_reason: outcome.errors,
+            counts: Counts::new(outcome, elapsed.as_secs_f64()),
         })
     }
 }
@@ -163,20 +178,14 @@ impl Report {
         self.require_success()
     }
 
-    pub(crate) fn require_success(&self) -> Result<()> {
-        anyhow::ensure!(self.ops > 0, "nothing succeeded: {}", breakdown(&self.errors_by_reason));
-        Ok(())
-    }
-
     fn text(&self) -> String {
-        let latencies = [self.p50_ms, self.p99_ms, self.max_ms].map(|ms| figure(ms, 2));
         table([
             fact("Drivers", self.drivers),
             fact("Operations", format!("{} in {:.1} s", self.ops, self.duration_s)),
             fact("Errors", breakdown(&self.errors_by_reason)),
             fact("Per second", figure(Some(self.ops_per_s), 0)),
             fact("Per server CPU-second", figure(self.ops_per_server_cpu_s, 0)),
-            fact("p50 / p99 / max, ms", latencies.join(" / ")),
+            fact("p50 / p99 / max, ms", figures(&[self.p50_ms, self.p99_ms, self.max_ms], 2)),
             fact("Server CPU, s", figure(self.server_cpu_s, 2)),
             fact("Generator CPU, s", figure(Some(self.generator_cpu_s), 2)),
             fact("Resident bytes per driver", figure(self.resident_bytes_per_driver, 0)),

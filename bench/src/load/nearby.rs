@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Limit, Load, Outcome, Report, Stage, Via, runner::Caller};
 use crate::{
     fleet::{Car, City},
-    session::{BATCH, Depot, caller, set_up},
+    session::{BATCH, Depot, caller, connected, set_up},
 };
 
 /// Queries in one call of the feed.
@@ -97,9 +97,7 @@ async fn time(
         let line = if load.via == Via::Quic {
             Line::Quic(client.connect(Transport::Quic).await?)
         } else {
-            let client = client.with_own_connection()?;
-            ensure!(client.is_ready().await, "a rider cannot connect");
-            Line::Http(client)
+            Line::Http(connected(&client).await?)
         };
         Ok(Rider { line, questions: questions(n as usize, count as usize) })
     });
@@ -111,7 +109,8 @@ async fn time(
         if load.via != Via::Feed {
             return stage.time(riders, load.schedule(Some(Limit::of_a_rider(settings)))).await;
         }
-        let size = load.batch(QUERIES_PER_BATCH.min(HITS_PER_CALL_MAX / args.limit as usize));
+        let size =
+            super::batch(load.rate, QUERIES_PER_BATCH.min(HITS_PER_CALL_MAX / args.limit as usize));
         let schedule = load.schedule(None);
         let batch =
             |n| Batch { feed: depot.feed.clone(), size, questions: questions(n, schedule.lanes) };

@@ -13,7 +13,7 @@ use hexhail_protocol::{
 use super::{Limit, Load, Outcome, Report, Stage, Via, runner::Caller};
 use crate::{
     fleet::Car,
-    session::{BATCH, Depot, caller, set_up},
+    session::{BATCH, Depot, caller, connected, set_up},
 };
 
 /// One streamed ping in this many is followed to its verdict. Real phones ask for none, and asking
@@ -55,7 +55,7 @@ async fn time(
             // A slow run reaches only the first drivers.
             let reached =
                 load.rate.map_or(usize::MAX, |rate| (rate * load.duration.secs()) as usize);
-            let size = load.batch(BATCH);
+            let size = super::batch(load.rate, BATCH);
             let batches = cars.chunks(size).take((reached / size).saturating_add(1));
             let batches = batches.map(|cars| Batch { depot: Arc::clone(depot), cars: cars.into() });
             return stage.time(batches.collect(), schedule).await;
@@ -63,9 +63,7 @@ async fn time(
         Via::Http => {
             let phones = set_up(cars, |car| async move {
                 let (client, driver) = phone(car).await?;
-                let client = client.with_own_connection()?;
-                anyhow::ensure!(client.is_ready().await, "a phone cannot connect");
-                Ok(HttpPhone { driver, client })
+                Ok(HttpPhone { driver, client: connected(&client).await? })
             });
             return stage.time(phones.await?, schedule).await;
         }

@@ -8,6 +8,9 @@ use hexhail_protocol::{
     nearby::NearbyAnswer,
     ping::{FleetReceipt, Verdict},
 };
+use serde::Serialize;
+
+use crate::output::breakdown;
 
 /// Operations that succeeded, and why the others did not.
 #[derive(Clone, Debug, Default)]
@@ -62,6 +65,27 @@ impl Outcome {
 
     pub fn error_count(&self) -> u64 {
         self.errors.values().sum()
+    }
+}
+
+/// What every timed load reports of its [`Outcome`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Counts {
+    pub ops: u64,
+    pub errors: u64,
+    pub errors_by_reason: BTreeMap<String, u64>,
+    pub ops_per_s: f64,
+}
+
+impl Counts {
+    pub fn new(outcome: Outcome, elapsed_s: f64) -> Self {
+        let (ops, errors) = (outcome.ops, outcome.error_count());
+        Self { ops, errors, errors_by_reason: outcome.errors, ops_per_s: ops as f64 / elapsed_s }
+    }
+
+    pub fn require_success(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.ops > 0, "nothing succeeded: {}", breakdown(&self.errors_by_reason));
+        Ok(())
     }
 }
 
