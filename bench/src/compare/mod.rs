@@ -148,14 +148,15 @@ impl Plan {
             if self.wants(Row::Sweep) {
                 sweep::run(self, report).await.context("the sweep")?;
             }
-            if self.wants(Row::Soak) {
-                soak::run(self, report).await.context("the soak")?;
-            }
         }
         peers::redis_family(self, report).await?;
         if self.systems.contains(&System::Postgres) {
             peers::postgis(self, report).await.context("PostGIS")?;
             peers::postgres_trips(self, report).await.context("PostgreSQL")?;
+        }
+        // Last, so that its verdict costs no other row.
+        if self.systems.contains(&System::Hexhail) && self.wants(Row::Soak) {
+            soak::run(self, report).await.context("the soak")?;
         }
         ensure!(!report.lines.is_empty(), "none of those --systems can run any of those --rows");
         Ok(())

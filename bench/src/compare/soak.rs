@@ -2,16 +2,17 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::time::Instant;
 
 use super::{
     Plan,
     meter::Meter,
     ours::{PINGS, Server},
-    report::{MemorySample, Report, Topic},
+    report::{Figures, MemorySample, Report, Topic},
     trial::{Calls, Trial},
 };
+use crate::{load, output::breakdown};
 
 const DURATION: Duration = Duration::from_secs(300);
 /// Every driver pings every 4 s: 250,000 a second from a million.
@@ -21,9 +22,8 @@ const SAMPLES: u32 = 20;
 /// Reading a process's memory holds it up a little.
 const SAMPLE_GAP_MIN: Duration = Duration::from_secs(1);
 
-/// Each call carries what falls due in a millisecond.
 fn steady(rate: f64) -> Calls {
-    Calls { lanes: 32, size: ((rate / 1000.0).ceil() as usize).min(PINGS.size), rate: Some(rate) }
+    Calls { lanes: 32, size: load::batch(Some(rate), PINGS.size), rate: Some(rate) }
 }
 
 pub async fn run(plan: &Plan, report: &mut Report) -> Result<()> {
@@ -53,9 +53,19 @@ pub async fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     if let Some(speed) = &mut asked.speed {
         (speed.ops_per_server_cpu_s, speed.server_cores) = (None, None);
     }
+    let verdict = kept_up("pings", &pinged).and(kept_up("queries", &asked));
     report.add_ours(Topic::Soak, "Pings, with the CPU time of both", pinged);
     report.add_ours(Topic::Soak, "Nearby", asked);
+    verdict?;
     plan.work.check(&mut riders, &cars, &plan.work.riders).await
+}
+
+/// A load that falls behind its rate has errors too, as `never_sent`.
+fn kept_up(what: &str, figures: &Figures) -> Result<()> {
+    let Some(speed) = &figures.speed else { return Ok(()) };
+    let errors = &speed.counts.errors_by_reason;
+    ensure!(errors.is_empty(), "{what} failed or fell behind their rate: {}", breakdown(errors));
+    Ok(())
 }
 
 async fn sample(
@@ -68,5 +78,20 @@ async fn sample(
         let at_s = start.elapsed().as_secs_f64();
         samples.push(MemorySample { at_s, resident_bytes: meter.resident_bytes()? });
         tokio::time::sleep(every.max(SAMPLE_GAP_MIN)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::report::Speed, *};
+
+    #[test]
+    fn one_operation_that_was_not_served_fails_the_soak() {
+        let verdict = |missed| {
+            let mut outcome = load::Outcome { ops: 1_000_000, ..Default::default() };
+            outcome.fail("never_sent", missed);
+            kept_up("pings", &Speed::new(outcome, 1, 1.0, None, [None; 3]).into())
+        };
+        assert!(verdict(0).is_ok() && verdict(1).is_err());
     }
 }
