@@ -14,7 +14,7 @@ use hexhail_client::Client;
 use hexhail_protocol::{
     Code, Name, Span, Timestamp,
     auth::{Role, TokenRequest},
-    booking::{BookingId, BookingRequest, ListingId, ListingRequest, Window},
+    booking::{BookingId, BookingRequest, BookingView, ListingId, ListingRequest, Window},
 };
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::sleep;
@@ -86,12 +86,13 @@ pub async fn book(
         };
         let at_once = random.random_ratio(1, 4).then(|| reserve(&twin));
         let (first, second) = tokio::join!(reserve(&rider), OptionFuture::from(at_once));
-        let Some(id) = first.or(second.flatten()).map(|booking| booking.id) else {
+        let Some(BookingView { id, price, .. }) = first.or(second.flatten()) else {
             crowd.tally("bookings refused as taken");
             continue;
         };
         crowd.history().story(&id).hold(holder, Some(window), crowd.now());
         crowd.history().story(&id).on_a_good_card = true;
+        crowd.history().story(&id).quoted = Some(price);
         let what = format!("a step of {id}");
         crowd.see(&what, &[], || rider.confirm_booking(&id, None)).await;
         if random.random_ratio(1, 5) {

@@ -8,7 +8,7 @@ use std::{
 use hexhail_protocol::{
     booking::{BookingStatus, BookingView, Window},
     ride::TripView,
-    trip::TripStatus,
+    trip::{Event, EventKind, TripStatus},
 };
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +71,8 @@ pub struct Tenure {
 pub struct Ending {
     pub holder: Option<String>,
     pub owed: u64,
-    /// A fixed fare that is not its quote.
-    pub repriced: bool,
+    /// What it cost, unless that goes by time or it was never served.
+    pub price: Option<u64>,
 }
 
 /// Of one trip or booking.
@@ -87,7 +87,15 @@ pub struct Story {
     /// Its driver was refused a step.
     pub refused: bool,
     pub on_a_good_card: bool,
+    /// The price that its rider was told beforehand.
+    pub quoted: Option<u64>,
     pub ending: Option<Ending>,
+}
+
+/// The event log says that a trip has this driver from here on, or none.
+pub struct Pairing {
+    pub trip: String,
+    pub driver: Option<String>,
 }
 
 #[derive(Default)]
@@ -95,6 +103,8 @@ pub struct History {
     pub stories: BTreeMap<String, Story>,
     /// The trips or bookings that each idempotency key has given.
     pub keys: BTreeMap<String, BTreeSet<String>>,
+    /// In the log's order.
+    pub pairings: Vec<Pairing>,
     pub counts: BTreeMap<&'static str, u64>,
     /// Those that were plain at once.
     pub breaches: Vec<Breach>,
@@ -147,6 +157,17 @@ impl History {
         let story = self.story(&id);
         story.sightings.push(Sighting { asked, answered, version, state });
         story
+    }
+
+    pub fn read(&mut self, event: &Event) {
+        use EventKind::*;
+        let driver = match event.kind {
+            TripAccepted | TripStarted => event.driver_id.as_ref().map(|id| id.as_str().into()),
+            TripRematching | TripCompleted | TripCancelled => None,
+            _ => return,
+        };
+        let trip = event.trip_id.as_ref().map(ToString::to_string);
+        self.pairings.extend(trip.map(|trip| Pairing { trip, driver }));
     }
 
     pub fn breach(&mut self, promise: Promise, detail: String) {

@@ -7,7 +7,7 @@ use std::{
 
 use hexhail_protocol::{booking::BookingStatus, trip::TripStatus};
 
-use super::history::{Breach, History, Moment, Promise, Sighting, State, Story, Tenure};
+use super::history::{Breach, History, Moment, Pairing, Promise, Sighting, State, Story, Tenure};
 use crate::stripe::Intent;
 
 /// The store goes by the wall clock and we by the steady one.
@@ -31,6 +31,7 @@ pub fn judge(history: &History, budget: Duration) -> Vec<Breach> {
         }));
     }
     found.extend(overlaps(history));
+    found.extend(doubled(&history.pairings));
     found
 }
 
@@ -38,8 +39,16 @@ fn undone(story: &Story) -> Option<String> {
     if story.ending.is_none() {
         return Some(format!("is gone, after {:?}", story.sightings.last()));
     }
-    let is_cancelled = |seen: &Sighting| seen.state == State::Trip(TripStatus::Cancelled);
-    if story.refused && !(story.doomed.is_some() && story.sightings.iter().any(is_cancelled)) {
+    let cancelled = [
+        State::Trip(TripStatus::Cancelled),
+        State::Booking(BookingStatus::Cancelled),
+        State::Booking(BookingStatus::Refunded),
+    ];
+    let is_cancelled = story.sightings.iter().any(|seen| cancelled.contains(&seen.state));
+    if is_cancelled && story.doomed.is_none() {
+        return Some(format!("was cancelled, though nobody asked: {:?}", story.sightings));
+    }
+    if story.refused && !is_cancelled {
         return Some(format!("refused its driver a step, uncancelled: {:?}", story.sightings));
     }
     let may_go_back = story.tenures.iter().any(|tenure| tenure.quit);
@@ -49,6 +58,7 @@ fn undone(story: &Story) -> Option<String> {
         (State::Trip(from), State::Trip(to)) => {
             from.is_active() && (from < to || may_go_back && from != TripStatus::InProgress)
         }
+        (State::Booking(BookingStatus::Confirmed), to) => cancelled.contains(&to),
         (State::Booking(from), State::Booking(to)) => {
             from < to && (from.takes_time() || to == BookingStatus::Refunded)
         }
@@ -122,6 +132,25 @@ fn overlaps(history: &History) -> Vec<Breach> {
     found
 }
 
+/// The log has an exact order, so it also shows an overlap that is too brief for clients to see.
+fn doubled(pairings: &[Pairing]) -> Vec<Breach> {
+    let (mut drivers, mut found) = (BTreeMap::new(), Vec::new());
+    for Pairing { trip, driver } in pairings {
+        let earlier = drivers.remove(trip);
+        let Some(driver) = driver else { continue };
+        if let Some(earlier) = earlier.filter(|earlier| *earlier != driver) {
+            let detail = format!("the log gave {trip} to {driver} while {earlier} had it");
+            found.push(Breach { promise: Promise::OneDriverForATrip, detail });
+        }
+        if let Some((other, _)) = drivers.iter().find(|(_, busy)| **busy == driver) {
+            let detail = format!("the log gave {driver} {trip} while they had {other}");
+            found.push(Breach { promise: Promise::OneTripForADriver, detail });
+        }
+        drivers.insert(trip, driver);
+    }
+    found
+}
+
 /// Compares what the vendor has done with what each trip and booking came to.
 pub fn charges(history: &History, intents: &[Intent]) -> Vec<Breach> {
     let mut by_payment = BTreeMap::<_, Vec<_>>::new();
@@ -138,7 +167,7 @@ pub fn charges(history: &History, intents: &[Intent]) -> Vec<Breach> {
         let is_held = own.iter().any(|it| it.status == "requires_capture");
         if taken.len() > 1 || taken.iter().sum::<u64>() != owed + refunded || is_held {
             details.push(format!("{id} came to {owed}, and the vendor has {own:?}"));
-        } else if ending.repriced {
+        } else if ending.price.is_some_and(|price| story.quoted != Some(price)) {
             details.push(format!("{id} did not cost its quote"));
         }
     }
@@ -172,7 +201,8 @@ mod tests {
             story.hold("d", None, at(start + 2));
             story.release("d", at(start + 4), false);
             story.on_a_good_card = id == "b";
-            story.ending = Some(Ending { holder: Some("d".into()), owed: 7, repriced: false });
+            story.ending = Some(Ending { holder: Some("d".into()), owed: 7, price: Some(7) });
+            story.quoted = Some(7);
         }
         let (payment, method, refunds) = ("b".into(), String::new(), BTreeMap::new());
         let mut intents =
@@ -202,6 +232,32 @@ mod tests {
         assert_eq!(broken(|_, paid| paid.push(paid[0].clone())), [ChargedOnceAsQuoted]);
         assert_eq!(broken(|_, paid| paid[0].received = 6), [ChargedOnceAsQuoted]);
         assert_eq!(broken(|_, paid| paid.clear()), [ChargedOnceAsQuoted]);
+        assert_eq!(with_a(|a| a.quoted = Some(6)), [ChargedOnceAsQuoted]);
+        assert_eq!(with_a(|a| a.sightings[2] = seen(4, 4, Cancelled)), [WritesSurvive]);
+    }
+
+    #[test]
+    fn a_confirmed_booking_cannot_run_out() {
+        let expired = with_a(|a| {
+            let states = [BookingStatus::Held, BookingStatus::Confirmed, BookingStatus::Expired];
+            a.sightings.iter_mut().zip(states).for_each(|(it, is)| it.state = State::Booking(is));
+        });
+        assert_eq!(expired, [WritesSurvive]);
+    }
+
+    #[test]
+    fn the_log_pairs_a_driver_or_a_trip_again_only_after_letting_go() {
+        let logged = |log: &[(&str, Option<&str>)]| {
+            let pairing = |&(trip, driver): &(&str, Option<&str>)| Pairing {
+                trip: trip.into(),
+                driver: driver.map(String::from),
+            };
+            broken(|history, _| history.pairings = log.iter().map(pairing).collect())
+        };
+        let (d, e) = (Some("d"), Some("e"));
+        assert_eq!(logged(&[("a", d), ("a", d), ("a", None), ("a", e), ("b", d)]), []);
+        assert_eq!(logged(&[("a", d), ("b", d)]), [OneTripForADriver]);
+        assert_eq!(logged(&[("a", d), ("a", e)]), [OneDriverForATrip]);
     }
 
     #[test]

@@ -50,6 +50,7 @@ pub async fn ride(
         let (first, second) = tokio::join!(confirm(&rider), OptionFuture::from(at_once));
         let Some(trip) = first.or(second.flatten()).map(|trip| trip.id) else { continue };
         crowd.history().story(&trip).on_a_good_card = good == Some(true);
+        crowd.history().story(&trip).quoted = Some(quote.amount);
         if good == Some(false) {
             crowd.history().story(&trip).doomed = Some(Duration::ZERO);
         }
@@ -90,6 +91,7 @@ pub async fn relay_offers(crowd: Arc<Crowd>, cars: BTreeMap<String, Client>, mut
                 let gap = format!("the event log has a gap before {after}");
                 crowd.history().breach(Promise::WritesSurvive, gap);
             }
+            crowd.history().read(&event);
             if event.kind == EventKind::OfferMade
                 && let Some((offer, id)) = event.offer_id.zip(event.driver_id)
                 && let Some((id, client)) = cars.get_key_value(id.as_str())

@@ -136,9 +136,8 @@ async fn read_back(crowd: &Crowd, settings: &Settings) {
             }
             let fee = trip.cancellation.as_ref().map_or(0, |cancellation| cancellation.fee);
             let holder = trip.driver_id.as_ref().map(|id| id.as_str().to_owned());
-            let repriced = trip.final_amount.is_some_and(|fare| fare != trip.quote.amount)
-                && !by_time(trip.quote.product.clone());
-            let ending = Ending { holder, owed: trip.final_amount.unwrap_or(fee), repriced };
+            let price = trip.final_amount.filter(|_| !by_time(trip.quote.product.clone()));
+            let ending = Ending { holder, owed: trip.final_amount.unwrap_or(fee), price };
             history.see(&trip, asked, crowd.now()).ending = Some(ending);
         }
         query.cursor = page.next_cursor;
@@ -150,7 +149,7 @@ async fn read_back(crowd: &Crowd, settings: &Settings) {
         for booking in page.bookings {
             let holder = booking.provider_id.as_ref().map(|id| id.as_str().to_owned());
             let owed = if booking.status == BookingStatus::Confirmed { booking.price } else { 0 };
-            let ending = Ending { holder, owed, repriced: false };
+            let ending = Ending { holder, owed, price: Some(booking.price) };
             crowd.history().see(&booking, asked, crowd.now()).ending = Some(ending);
         }
         query.cursor = page.next_cursor;
