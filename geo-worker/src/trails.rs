@@ -38,8 +38,7 @@ impl Holdings {
         for &place in slice.claimed_reports() {
             let report = &batch.reports[place];
             let joins = [Verdict::Applied, Verdict::OutOfOrder, Verdict::Stale];
-            let record = self.claims.record(&batch.market, &report.id);
-            if let Some(busy) = record.and_then(|record| record.busy.as_ref())
+            if let Some(busy) = self.claims.standings.of(&batch.market, &report.id).busy()
                 && let (None, Ok(fix)) = (&busy.offer, report.fix)
                 && joins.contains(&verdicts[place])
                 && self.trails.count < UNSAVED_MAX

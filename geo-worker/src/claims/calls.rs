@@ -140,7 +140,7 @@ fn claim_for_ops(
 ) -> Result<Option<Claim>, Problem> {
     let (market, wants) = (trip.market(), Vehicle::default());
     let bid = Bid { id, driver: driver.clone(), trip: trip.clone(), wants, offer_ttl: Span::ZERO };
-    match holdings.claims.record(market, driver).and_then(|record| record.busy.as_ref()) {
+    match holdings.claims.standings.of(market, driver).busy() {
         // They are claimed for this very trip, and stay so for as long as the terms hold.
         Some(busy) if busy.trip == *trip => return Ok(Some(holdings.terms(&bid, now))),
         Some(_) => return Err(Code::DriverBusy.because("driver_id: they have an offer or a trip")),

@@ -5,13 +5,13 @@
 
 pub mod calls;
 pub mod holds;
+mod standings;
 #[cfg(test)]
 mod tests;
 mod trust;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use hashbrown::HashMap;
 use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     marketplace::{ClaimStage, ClaimState, DriverClaim},
@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     holds::{Heirloom, Holds},
+    standings::Standings,
     trust::Trust,
 };
 use crate::{holdings::Holdings, slice::Slice};
@@ -34,8 +35,7 @@ pub(crate) const WRITE_WITHIN: Span = Span::from_secs(3);
 pub(crate) struct Claims {
     pub trust: Trust,
     pub holds: Holds,
-    /// Of every driver that the store knows, ours or not, so that a successor has them already.
-    records: BTreeMap<Name, HashMap<DriverId, Arc<DriverRecord>>>,
+    pub standings: Standings,
     leases: BTreeMap<(Name, DriverId), Lease>,
 }
 
@@ -75,12 +75,8 @@ pub(crate) fn fence(epoch: Epoch) -> u64 {
 
 impl Claims {
     pub fn new(worker: Name) -> Self {
-        let (holds, records, leases) = Default::default();
-        Self { trust: Trust::new(worker), holds, records, leases }
-    }
-
-    pub fn record(&self, market: &Name, id: &DriverId) -> Option<&Arc<DriverRecord>> {
-        self.records.get(market)?.get(id)
+        let (holds, standings, leases) = Default::default();
+        Self { trust: Trust::new(worker), holds, standings, leases }
     }
 
     fn lease(&self, market: &Name, id: &DriverId) -> Option<&Lease> {
@@ -88,12 +84,12 @@ impl Claims {
     }
 
     fn version(&self, market: &Name, id: &DriverId) -> u64 {
-        self.record(market, id).map_or(0, |record| record.version)
+        self.standings.of(market, id).version
     }
 
     pub fn of(&self, market: &Name, id: &DriverId) -> DriverClaim {
-        let record = self.record(market, id);
-        let written = record.and_then(|record| record.busy.clone()).map(|busy| ClaimState {
+        let standing = self.standings.of(market, id);
+        let written = standing.busy().cloned().map(|busy| ClaimState {
             stage: if busy.offer.is_some() { ClaimStage::Offered } else { ClaimStage::OnTrip },
             trip_id: busy.trip,
             offer_id: busy.offer,
@@ -103,7 +99,7 @@ impl Claims {
             Some(ClaimState { stage: ClaimStage::Leased, trip_id, offer_id: None })
         };
         DriverClaim {
-            trips: record.map_or(0, |record| record.trips),
+            trips: standing.trips,
             claim: written.or_else(leased),
             reservation: self.holds.on(market, id),
         }
@@ -118,7 +114,7 @@ impl Claims {
     fn drivers_of<'a>(&'a self, market: &'a Name) -> impl Iterator<Item = &'a DriverId> {
         let leased = self.leases.keys().chain(self.holds.vehicles());
         let leased = leased.filter(move |(of, _)| of == market).map(|(_, id)| id);
-        self.records.get(market).into_iter().flat_map(HashMap::keys).chain(leased)
+        self.standings.drivers(market).chain(leased)
     }
 
     /// Tells a new slice who is claimed.
@@ -143,22 +139,21 @@ impl Holdings {
     /// Takes the store's word on a driver, unless we have had a later one.
     pub fn take_record(&mut self, record: &Arc<DriverRecord>) {
         let DriverRecord { market, id, version, .. } = &**record;
-        if *version <= self.claims.version(market, id) {
+        let claims = &mut self.claims;
+        if !claims.standings.take(record) {
             return;
         }
-        let claims = &mut self.claims;
-        claims.records.entry(market.clone()).or_default().insert(id.clone(), Arc::clone(record));
         if claims.lease(market, id).is_some_and(|lease| lease.claim.driver_version < *version) {
             claims.leases.remove(&(market.clone(), id.clone()));
         }
-        claims.holds.follow(record);
+        claims.holds.follow(market, id, claims.standings.of(market, id));
         self.mark(market, id);
     }
 
     /// What a restored store says has nothing to do with the versions that we hold.
     pub fn forget_claims(&mut self, market: &Name, now: Timestamp) {
         let ids: Vec<_> = self.claims.drivers_of(market).cloned().collect();
-        self.claims.records.remove(market);
+        self.claims.standings.forget(market);
         self.claims.leases.retain(|(of, _), _| of != market);
         self.claims.trust.forget(market, now);
         ids.iter().for_each(|id| self.mark(market, id));
@@ -167,7 +162,7 @@ impl Holdings {
     /// Follows the ring that the holdings have just adopted.
     pub fn adopt_claims(&mut self, now: Timestamp) {
         if self.claims.trust.epoch().store != self.view.ring.epoch.store {
-            let markets: Vec<_> = self.claims.records.keys().cloned().collect();
+            let markets: Vec<_> = self.claims.standings.markets().cloned().collect();
             markets.iter().for_each(|market| self.forget_claims(market, now));
         }
         let admitted = self.is_admitted();
@@ -213,7 +208,7 @@ impl Holdings {
         let vehicle = self.on_duty(market, driver, now)?;
         let suits =
             vehicle.product == bid.wants.product && vehicle.tags.contains_all(bid.wants.tags);
-        let free = self.claims.record(market, driver).is_none_or(|record| record.busy.is_none())
+        let free = self.claims.standings.of(market, driver).busy().is_none()
             && self.claims.holds.on(market, driver).is_none();
         (suits && free && self.knows_claims_on(market, driver, now)).then(|| {
             let claim = self.terms(bid, now);
@@ -242,13 +237,12 @@ impl Holdings {
 
     /// All that `heir` must know of the drivers that the closing handoff moves to it.
     pub fn bequests(&self, heir: &Name) -> Vec<Bequest> {
-        let Claims { trust, records, leases, .. } = &self.claims;
+        let Claims { trust, standings, leases, .. } = &self.claims;
         let mut bequests: Vec<_> = trust.doubted.iter().cloned().map(Bequest::Doubt).collect();
-        for (market, records) in records {
+        for market in standings.markets() {
             let slots = self.moving(market, heir);
             let moves = |r: &&Arc<DriverRecord>| slots.contains(Slot::of(r.id.as_str()));
-            let busy = records.values().filter(|record| record.busy.is_some());
-            bequests.extend(busy.filter(moves).cloned().map(Bequest::Busy));
+            bequests.extend(standings.busy_in(market).filter(moves).cloned().map(Bequest::Busy));
         }
         for ((market, id), lease) in leases {
             if self.moving(market, heir).contains(Slot::of(id.as_str())) {

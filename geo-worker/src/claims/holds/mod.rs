@@ -18,12 +18,13 @@ use hexhail_protocol::{
     id::RiderId,
     keeper::Step,
     ring::{Epoch, Slot},
-    trip::{DriverRecord, HoldId},
+    trip::HoldId,
 };
 use hexhail_ring::View;
 use serde::{Deserialize, Serialize};
 
 use self::{riders::Tab, unlocks::Unlock};
+use super::standings::Standing;
 use crate::holdings::Holdings;
 
 /// A hold that was asked for this recently may not have reached its rider's tab yet.
@@ -79,8 +80,8 @@ fn in_doubt() -> Problem {
 }
 
 /// Whether a trip has begun since the vehicle was picked.
-fn is_outrun(pick: &Pick, record: &DriverRecord) -> bool {
-    record.trips + u64::from(record.busy.is_some()) > pick.trips.into()
+fn is_outrun(pick: &Pick, standing: &Standing) -> bool {
+    standing.trips + u64::from(standing.busy().is_some()) > pick.trips.into()
 }
 
 impl Holds {
@@ -100,16 +101,16 @@ impl Holds {
     }
 
     /// Ends what a trip has overtaken.
-    pub fn follow(&mut self, record: &DriverRecord) {
-        if self.on(&record.market, &record.id).is_none() {
+    pub fn follow(&mut self, market: &Name, id: &DriverId, standing: &Standing) {
+        if self.on(market, id).is_none() {
             return;
         }
-        let key = (record.market.clone(), record.id.clone());
-        if self.holds.get(&key).is_some_and(|hold| is_outrun(&hold.pick, record)) {
+        let key = (market.clone(), id.clone());
+        if self.holds.get(&key).is_some_and(|hold| is_outrun(&hold.pick, standing)) {
             self.holds.remove(&key);
             self.ended.ridden += 1;
         }
-        if self.unlocks.get(&key).is_some_and(|unlock| is_outrun(&unlock.pick, record)) {
+        if self.unlocks.get(&key).is_some_and(|unlock| is_outrun(&unlock.pick, standing)) {
             self.unlocks.remove(&key);
         }
     }
@@ -279,9 +280,7 @@ impl Holdings {
             }
         };
         // We may have read further in the store's log than the donor.
-        if let Some(record) = self.claims.record(&market, &vehicle).cloned() {
-            self.claims.holds.follow(&record);
-        }
+        holds.follow(&market, &vehicle, self.claims.standings.of(&market, &vehicle));
         self.mark(&market, &vehicle);
     }
 }

@@ -5,7 +5,7 @@ use hexhail_protocol::{
     ping::{Duty, Vehicle},
     ring::Handoff,
     settings,
-    trip::{ClaimId, UnlockId},
+    trip::{ClaimId, DriverRecord, UnlockId},
 };
 
 use super::*;
