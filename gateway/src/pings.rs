@@ -51,7 +51,6 @@ fn fleet_reports(
     edition: &Edition,
     arrived: Timestamp,
 ) -> Result<(Reports, Vec<u32>), Problem> {
-    check_count(entries.len())?;
     let (market, usual) = fleet.vehicle(edition)?;
     let report = |FleetPing { id, ping, product, tags }| {
         let id = DriverId::try_from(id).ok()?;
@@ -127,7 +126,8 @@ impl Shared {
         entries: impl ExactSizeIterator<Item = Option<FleetPing>>,
     ) -> Result<FleetReceipt, Problem> {
         let (edition, arrived) = (self.edition()?, self.now());
-        self.router.room_for_pings(&fleet.market(&edition.settings)?.name).await?;
+        check_count(entries.len())?;
+        self.router.room_for_pings(&fleet.market(&edition.settings)?.name, entries.len()).await?;
         let (reports, skipped) = fleet_reports(fleet, entries, &edition, arrived)?;
         self.metrics.unreadable(skipped.len());
         receipt(&self.judge(reports, |_, _| ()).await, &skipped)

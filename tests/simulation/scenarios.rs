@@ -1,13 +1,19 @@
 //! Scripted faults of the ring, each watched by the same judge as the random ones.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{future::join_all, poll};
+use hexhail_protocol::{
+    Code, Name,
+    ping::{Duty, Report, Reports, Verdict},
+};
+use hexhail_ring::Router;
 use tokio::time::sleep;
 
 use crate::{
     faults::{self, Weather},
     positions::Positions,
-    world::{self, GATEWAYS, STORE, World},
+    world::{self, GATEWAYS, MARKETS, STORE, World},
 };
 
 const DEAD_AFTER: Duration = Duration::from_millis(1500);
@@ -81,11 +87,41 @@ fn after_everything_is_killed_one_worker_on_a_new_port_serves_within_seconds() {
             ["w1"]
         );
         assert_eq!(
-            world
-                .through(GATEWAYS[0], async |router: hexhail_ring::Router| router.is_ready())
-                .await,
+            world.through(GATEWAYS[0], async |router: Router| router.is_ready()).await,
             Some(true)
         );
         world::WORKERS[1..].iter().for_each(|name| world.start(name, true));
+    });
+}
+
+#[test]
+fn a_fleets_batch_is_refused_while_its_worker_is_behind_and_let_through_if_it_has_stopped() {
+    let market = || Name::known(MARKETS[0]);
+    let report = Report {
+        id: "car".parse().unwrap(),
+        fix: Err(Verdict::Invalid),
+        duty: Duty::Offline,
+        vehicle: Default::default(),
+        follows: false,
+    };
+    world::run(0, async |world| {
+        let room_behind = async |batches: usize, count: usize| {
+            let (arrived, reports) = (world.network.now(), vec![report.clone(); 4096]);
+            let batch = Reports { market: market(), arrived, reports };
+            let ask = async move |router: Router| {
+                let mut flood = pin!(join_all((0..batches).map(|_| router.report(batch.clone()))));
+                assert!(poll!(&mut flood).is_pending());
+                let room = router.room_for_pings(&market(), count).await;
+                flood.await;
+                room.map_err(|problem| problem.code)
+            };
+            world.through(GATEWAYS[0], ask).await.unwrap()
+        };
+        assert_eq!(room_behind(90, 1).await, Err(Code::Overloaded));
+        assert_eq!(room_behind(12, 400_000).await, Ok(()));
+        assert_eq!(room_behind(12, 400_001).await, Err(Code::Overloaded));
+        let view = world.latest();
+        world.process(view.owner(&market(), "car").unwrap().as_str()).pause();
+        assert_eq!(room_behind(12, 1).await, Ok(()));
     });
 }

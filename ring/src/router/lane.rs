@@ -13,7 +13,7 @@ use std::{
 use hexhail_protocol::worker::Batched;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     time::{Instant, sleep},
 };
 
@@ -52,6 +52,8 @@ pub(super) struct Lane<C: Cargo> {
     flow: Arc<Flow>,
     /// Held by the first of those who wait for room, so that only one keeps looking.
     turnstile: tokio::sync::Mutex<()>,
+    /// The weight that may yet wait for room.
+    lobby: Semaphore,
 }
 
 struct Flow {
@@ -65,23 +67,30 @@ impl<C: Cargo> Lane<C> {
         let (jobs, queue) = mpsc::unbounded_channel();
         let flow = Arc::new(Flow { queued: 0.into(), last_sent: Instant::now().into() });
         peer.cluster.node().spawn(pump(Arc::clone(peer), queue, Arc::clone(&flow)));
-        Self { jobs, flow, turnstile: Default::default() }
+        Self {
+            jobs,
+            flow,
+            turnstile: Default::default(),
+            lobby: Semaphore::new(C::QUEUE_WEIGHT_MAX),
+        }
     }
 
-    /// Waits while the worker is busy with a long queue. One that has stopped keeps nobody waiting,
-    /// since its queue is for its successor.
-    pub async fn room(&self) {
+    /// Waits while the worker is busy with a long queue, or gives `None` if too much is waiting. A
+    /// worker that has stopped keeps nobody waiting, since its queue is for its successor.
+    pub async fn room(&self, weight: usize) -> Option<()> {
         let Flow { queued, last_sent } = &*self.flow;
         let is_busy = || {
             queued.load(Relaxed) > BATCHES_AHEAD * C::BATCH_WEIGHT
                 && last_sent.lock().elapsed() < STALLED_AFTER
         };
         if is_busy() {
+            let _place = self.lobby.try_acquire_many(weight.try_into().ok()?).ok()?;
             let _first = self.turnstile.lock().await;
             while is_busy() {
                 sleep(LOOK_EVERY).await;
             }
         }
+        Some(())
     }
 
     /// Queues `cargo` at once, behind all that was sent before.

@@ -39,15 +39,16 @@ const ROOM_WAIT_MAX: Duration = STALLED_AFTER.saturating_add(Duration::from_mill
 impl Router {
     /// Has a large batch wait until the market's workers can use it, and refuses it before any
     /// work is spent on it. Routing all that comes would leave no time for sending it on.
-    pub async fn room_for_pings(&self, market: &Name) -> Result<(), Problem> {
+    pub async fn room_for_pings(&self, market: &Name, count: usize) -> Result<(), Problem> {
         let Some(routes) = self.routes() else { return Ok(()) };
         let room = async {
             for worker in routes.view.table(market).workers() {
-                routes.seat(worker).pings.room().await;
+                routes.seat(worker).pings.room(count).await?;
             }
+            Some(())
         };
-        let behind = |_| Code::Overloaded.because("pings are waiting too long for their workers");
-        timeout(ROOM_WAIT_MAX, room).await.map_err(behind)
+        let behind = || Code::Overloaded.because("pings are waiting too long for their workers");
+        timeout(ROOM_WAIT_MAX, room).await.ok().flatten().ok_or_else(behind)
     }
 
     /// One verdict for each report, in order. Pings for a silent worker are held for its
