@@ -13,6 +13,11 @@ impl Backoff {
         Self { ceiling: *ceilings.start(), longest: *ceilings.end() }
     }
 
+    /// Between tries of a call that somebody waits for.
+    pub fn for_calls() -> Self {
+        Self::new(Duration::from_millis(50)..=Duration::from_secs(1))
+    }
+
     pub fn next(&mut self) -> Duration {
         let wait = self.ceiling.mul_f64(rand::random_range(0.25..1.0));
         self.ceiling = (self.ceiling * 2).min(self.longest);

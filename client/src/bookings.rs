@@ -8,7 +8,7 @@ use hexhail_protocol::{
     trip::{IdempotencyKey, PaymentMethod},
 };
 use reqwest::{Method, RequestBuilder};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 use crate::{Client, Error, TripQuery};
 
@@ -120,16 +120,6 @@ impl Client {
     ) -> Result<BookingView, Error> {
         let body = CancelRequest { reason: reason.map(str::to_owned) };
         self.post(&format!("/v1/bookings/{booking}/cancel"), &body).await
-    }
-
-    async fn post_once<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        key: &str,
-        body: &impl Serialize,
-    ) -> Result<T, Error> {
-        let fill = |request: RequestBuilder| request.header("idempotency-key", key).json(body);
-        self.persist(Method::POST, path, fill).await
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use hexhail_protocol::{Code, Problem, link::tls};
+use hexhail_protocol::{Problem, link::tls};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::HeaderMap};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
@@ -296,11 +296,9 @@ impl Client {
         loop {
             let gateway = &gateways[(first + tries) % gateways.len()];
             let outcome = attempt(gateway).await;
-            let (Err(Error::Unreachable { .. })
-            | Err(Error::Refused(Problem { code: Code::Unavailable, .. }))) = outcome
-            else {
+            if !outcome.as_ref().is_err_and(Error::is_outage) {
                 return outcome;
-            };
+            }
             self.turn_from(gateway);
             tries += 1;
             if tries == gateways.len() {

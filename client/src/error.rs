@@ -31,6 +31,12 @@ impl Error {
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable { .. }) || self.code().is_some_and(Code::is_passing)
     }
+
+    /// Whether the SDK tries again by itself. An overloaded cluster or a full queue is an answer,
+    /// which repeating would only make worse.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. }) || self.code() == Some(Code::Unavailable)
+    }
 }
 
 /// The innermost cause: the layers above it only say that a request failed.

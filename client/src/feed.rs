@@ -1,12 +1,8 @@
 //! A back end's connection: batches of pings and queries, many in flight, over QUIC.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use hexhail_protocol::{
@@ -26,7 +22,6 @@ use crate::{
 
 /// This many fit in a frame even with the longest ids and every tag.
 const PINGS_PER_FRAME_MAX: usize = 2000;
-const BACKOFF: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(1);
 
 /// Clones share one connection, and calls made at the same time travel side by side. A call that
 /// loses its gateway is repeated, at another if there is one, until the client's timeout.
@@ -92,7 +87,7 @@ impl Feed {
         let request = codec::seal(&request);
         let mut failure = None;
         let attempts = async {
-            let mut backoff = Backoff::new(BACKOFF);
+            let mut backoff = Backoff::for_calls();
             loop {
                 match self.attempt(&request).await {
                     Err(error @ Error::Unreachable { .. }) => failure = Some(error),

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Client, Error, backoff::Backoff, client::Gateway, connection::MESSAGE_BYTES_MAX,
-    error::root_cause, trips::BACKOFF,
+    error::root_cause,
 };
 
 /// A gateway sends a sign of life every 15 s.
@@ -46,7 +46,7 @@ struct Open {
 impl Client {
     /// Follows a trip that this caller may see. It connects at the first [`TripFollower::next`].
     pub fn follow_trip(&self, trip: &TripId) -> TripFollower {
-        let (client, trip, backoff) = (self.clone(), trip.clone(), Backoff::new(BACKOFF));
+        let (client, trip, backoff) = (self.clone(), trip.clone(), Backoff::for_calls());
         TripFollower { client, trip, seen: None, ended: false, open: None, backoff }
     }
 }
@@ -62,7 +62,7 @@ impl TripFollower {
                     if let TripEvent::Trip(trip) = &event {
                         (self.seen, self.ended) = (Some(trip.version), !trip.status.is_active());
                     }
-                    self.backoff = Backoff::new(BACKOFF);
+                    self.backoff = Backoff::for_calls();
                     return Ok(Some(event));
                 }
                 Err(error) => {

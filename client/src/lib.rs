@@ -21,6 +21,7 @@ mod holds;
 mod oversight;
 mod positions;
 mod quic;
+mod repeat;
 mod trips;
 mod websocket;
 mod within;

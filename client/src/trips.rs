@@ -1,24 +1,18 @@
 //! Quotes, trips and offers. Each call is safe to repeat, and is repeated until the client's
 //! timeout while no gateway answers or the store is away.
 
-use std::{ops::RangeInclusive, time::Duration};
-
 use hexhail_protocol::{
-    Code, DriverId, Name,
+    DriverId, Name,
     ride::{
         AssignRequest, CancelRequest, DropoffRequest, EventList, OfferEnd, OfferList, OfferView,
         QuoteRequest, QuoteView, TripList, TripRequest, TripView,
     },
     trip::{OfferId, PaymentMethod, Profile, QuoteId, Step, TripId},
 };
-use reqwest::{Method, RequestBuilder};
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep};
+use reqwest::Method;
+use serde::Serialize;
 
-use crate::{Client, Error, backoff::Backoff, client::Answer};
-
-pub(crate) const BACKOFF: RangeInclusive<Duration> =
-    Duration::from_millis(50)..=Duration::from_secs(1);
+use crate::{Client, Error};
 
 /// Which trips to list. The default is the first page of all that the caller may see.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -48,10 +42,8 @@ impl Client {
         quote: &QuoteId,
         payment_method: Option<PaymentMethod>,
     ) -> Result<TripView, Error> {
-        let (key, body) =
-            (quote.to_string(), TripRequest { quote_id: quote.clone(), payment_method });
-        let fill = |request: RequestBuilder| request.header("idempotency-key", &key).json(&body);
-        self.persist(Method::POST, "/v1/trips", fill).await
+        let body = TripRequest { quote_id: quote.clone(), payment_method };
+        self.post_once("/v1/trips", &quote.to_string(), &body).await
     }
 
     pub async fn trip(&self, trip: &TripId) -> Result<TripView, Error> {
@@ -80,7 +72,7 @@ impl Client {
         Ok(list.await?.offers.pop())
     }
 
-    /// Refused with [`Code::OfferGone`] when it is too late.
+    /// Refused with `offer_gone` when it is too late.
     pub async fn accept(&self, offer: &OfferId) -> Result<TripView, Error> {
         self.persist(Method::POST, &format!("/v1/offers/{offer}/accept"), |request| request).await
     }
@@ -112,42 +104,4 @@ impl Client {
         let query = (("market", market), ("after", after));
         self.persist(Method::GET, "/v1/admin/events", |request| request.query(&query)).await
     }
-
-    pub(crate) async fn post<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: &impl Serialize,
-    ) -> Result<T, Error> {
-        self.persist(Method::POST, path, |request| request.json(body)).await
-    }
-
-    pub(crate) async fn persist<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        fill: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<T, Error> {
-        self.insist(method, path, fill).await?.json()
-    }
-
-    pub(crate) async fn insist(
-        &self,
-        method: Method,
-        path: &str,
-        fill: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Answer<'_>, Error> {
-        let (give_up, mut backoff) = (Instant::now() + self.cluster.timeout, Backoff::new(BACKOFF));
-        loop {
-            match self.call(method.clone(), path, &fill).await {
-                Err(error) if is_outage(&error) && Instant::now() < give_up => {}
-                answer => return answer,
-            }
-            sleep(backoff.next()).await;
-        }
-    }
-}
-
-/// An overloaded cluster or a full queue is an answer, which repeating would only make worse.
-fn is_outage(error: &Error) -> bool {
-    matches!(error, Error::Unreachable { .. }) || error.code() == Some(Code::Unavailable)
 }
