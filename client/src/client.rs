@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    net::IpAddr,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -10,20 +9,18 @@ use std::{
     time::Duration,
 };
 
-use hexhail_protocol::{Problem, link::tls};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header::HeaderMap};
-use rustls::{ClientConfig, RootCertStore};
+use hexhail_protocol::link::tls;
+use reqwest::{Method, RequestBuilder};
+use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Error,
-    error::root_cause,
-    quic::{Endpoints, Route},
+    error::{bad_tls, root_cause},
+    gateway::{Answer, Gateway},
+    quic::Endpoints,
 };
-
-/// The largest answer that is read. Settings, with their areas and roads, are the largest.
-pub(crate) const ANSWER_BYTES_MAX: usize = hexhail_protocol::codec::FRAME_BYTES_MAX;
 
 /// Phones that may be connecting at once. Thousands in one process would share its CPU until every
 /// handshake timed out, and then all begin again.
@@ -50,12 +47,6 @@ pub(crate) struct Cluster {
     pub handshakes: Semaphore,
     pub timeout: Duration,
     pub connect_timeout: Duration,
-}
-
-pub(crate) struct Gateway {
-    index: usize,
-    pub url: Url,
-    pub route: tokio::sync::Mutex<Option<Arc<Route>>>,
 }
 
 /// The options of a [`Client`].
@@ -97,9 +88,8 @@ impl Builder {
 
     /// Checks the options. Nothing is connected until the first call.
     pub fn build(self) -> Result<Client, Error> {
-        let gateways = self.urls.iter().enumerate().map(|(index, url)| {
-            Ok(Arc::new(Gateway { index, url: parse_url(url)?, route: Default::default() }))
-        });
+        let gateways =
+            self.urls.iter().enumerate().map(|(index, url)| Gateway::new(index, url).map(Arc::new));
         let cluster = Arc::new(Cluster {
             gateways: gateways.collect::<Result<_, Error>>()?,
             ca: self.ca,
@@ -116,13 +106,6 @@ impl Builder {
         let (http, token) = (cluster.http()?, watch::Sender::new(self.token.trim().into()));
         Ok(Client { cluster, token, turn: Arc::default(), http })
     }
-}
-
-fn parse_url(text: &str) -> Result<Url, Error> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| {
-        Error::Setup(format!("a gateway's URL looks like http://127.0.0.1:8080, not {text:?}"))
-    })
 }
 
 impl Cluster {
@@ -148,96 +131,6 @@ impl Cluster {
             http = http.no_proxy();
         }
         http.build().map_err(|error| Error::Setup(root_cause(&error)))
-    }
-}
-
-pub(crate) fn trusting(roots: RootCertStore) -> Result<ClientConfig, Error> {
-    Ok(tls::client_builder().map_err(bad_tls)?.with_root_certificates(roots).with_no_client_auth())
-}
-
-pub(crate) fn bad_tls(error: impl fmt::Display) -> Error {
-    Error::Setup(format!("cannot set up TLS: {error}"))
-}
-
-impl Gateway {
-    /// Without the brackets of an IPv6 address.
-    pub fn host(&self) -> &str {
-        self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
-    }
-
-    pub fn is_secure(&self) -> bool {
-        self.url.scheme() == "https"
-    }
-
-    fn is_loopback(&self) -> bool {
-        let local = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
-        self.host().rsplit('.').next() == Some("localhost") || self.host().parse().is_ok_and(local)
-    }
-
-    /// `path` below the gateway's URL, which may have a path of its own behind a proxy.
-    pub fn url_of(&self, path: &str) -> Url {
-        let mut url = self.url.clone();
-        url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
-        url
-    }
-
-    fn name(&self) -> String {
-        self.url.origin().ascii_serialization()
-    }
-
-    pub fn unreachable(&self, cause: impl fmt::Display) -> Error {
-        Error::Unreachable { gateway: self.name(), cause: cause.to_string() }
-    }
-
-    pub fn unexpected(&self, cause: impl fmt::Display) -> Error {
-        Error::Unexpected { gateway: self.name(), cause: cause.to_string() }
-    }
-
-    /// The head of an answer with a status of success.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let mut response = request.send().await.map_err(|error| self.failed(&error))?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        Err(self.refusal(response.status(), &self.read(&mut response).await?))
-    }
-
-    async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Error> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(&error))? {
-            if body.len() + chunk.len() > ANSWER_BYTES_MAX {
-                return Err(self.unexpected(format!("it sent over {ANSWER_BYTES_MAX} bytes")));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    }
-
-    fn failed(&self, error: &reqwest::Error) -> Error {
-        if error.is_builder() { bad_token() } else { self.unreachable(root_cause(error)) }
-    }
-
-    /// What an answer with a status of failure means.
-    pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
-        match serde_json::from_slice::<Problem>(body) {
-            Ok(problem) => problem.into(),
-            // As a load balancer answers when it has no gateway behind it.
-            Err(_) if matches!(status.as_u16(), 502..=504) => self.unreachable(status),
-            Err(_) => self.unexpected(status),
-        }
-    }
-}
-
-/// An answer with a status of success.
-pub(crate) struct Answer<'a> {
-    pub from: &'a Gateway,
-    pub headers: HeaderMap,
-    body: Vec<u8>,
-}
-
-impl Answer<'_> {
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|error| self.from.unexpected(error))
     }
 }
 
@@ -328,9 +221,7 @@ impl Client {
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer<'a>, Error> {
-        let mut response = gateway.send(fill(self.request(gateway, method, path))).await?;
-        let body = gateway.read(&mut response).await?;
-        Ok(Answer { from: gateway, headers: std::mem::take(response.headers_mut()), body })
+        gateway.fetch(fill(self.request(gateway, method, path))).await
     }
 
     pub(crate) fn request(&self, gateway: &Gateway, method: Method, path: &str) -> RequestBuilder {
@@ -340,10 +231,6 @@ impl Client {
     pub(crate) fn token(&self) -> Arc<str> {
         Arc::clone(&self.token.borrow())
     }
-}
-
-pub(crate) fn bad_token() -> Error {
-    Error::Setup("the token holds a character that no token has".into())
 }
 
 /// Leaves out the token.

@@ -10,7 +10,7 @@ use hexhail_protocol::{
 
 use crate::{
     Client, Error,
-    client::Gateway,
+    gateway::Gateway,
     quic::{Device, Quic},
     websocket::WebSocket,
 };

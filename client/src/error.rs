@@ -39,6 +39,14 @@ impl Error {
     }
 }
 
+pub(crate) fn bad_token() -> Error {
+    Error::Setup("the token holds a character that no token has".into())
+}
+
+pub(crate) fn bad_tls(error: impl std::fmt::Display) -> Error {
+    Error::Setup(format!("cannot set up TLS: {error}"))
+}
+
 /// The innermost cause: the layers above it only say that a request failed.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()

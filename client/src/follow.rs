@@ -10,8 +10,8 @@ use reqwest::{Method, Response, StatusCode};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Client, Error, backoff::Backoff, client::Gateway, connection::MESSAGE_BYTES_MAX,
-    error::root_cause,
+    Client, Error, backoff::Backoff, connection::MESSAGE_BYTES_MAX, error::root_cause,
+    gateway::Gateway,
 };
 
 /// A gateway sends a sign of life every 15 s.

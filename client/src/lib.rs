@@ -1,5 +1,5 @@
-//! The Rust SDK: every public call of a gateway, and the connections that stay open to one. It
-//! owns finding a gateway that answers and reconnecting; what a call means is the cluster's to say.
+//! The Rust SDK: a gateway's calls, and the connections that stay open to one. It owns
+//! finding a gateway that answers and reconnecting; what a call means is the cluster's to say.
 //!
 //! - [`Client`] makes the HTTP calls, and opens the rest.
 //! - [`Feed`] is a back end's batched, pipelined QUIC connection.
@@ -17,6 +17,7 @@ mod driver;
 mod error;
 mod feed;
 mod follow;
+mod gateway;
 mod holds;
 mod oversight;
 mod positions;

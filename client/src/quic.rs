@@ -26,9 +26,9 @@ use tokio::sync::OnceCell;
 
 use crate::{
     Client, Error,
-    client::{ANSWER_BYTES_MAX, Gateway, bad_tls, trusting},
     connection::MESSAGE_BYTES_MAX,
-    error::root_cause,
+    error::{bad_tls, root_cause},
+    gateway::{ANSWER_BYTES_MAX, Gateway},
 };
 
 /// Who is connecting, which decides how soon silence counts as death.
@@ -144,6 +144,10 @@ impl Route {
         }
         Err(failure)
     }
+}
+
+fn trusting(roots: rustls::RootCertStore) -> Result<rustls::ClientConfig, Error> {
+    Ok(tls::client_builder().map_err(bad_tls)?.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// A connection whose token was accepted. It closes when the last of its parts is dropped.

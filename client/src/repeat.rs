@@ -4,7 +4,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error, backoff::Backoff, client::Answer};
+use crate::{Client, Error, backoff::Backoff, gateway::Answer};
 
 impl Client {
     pub(crate) async fn post<T: DeserializeOwned>(

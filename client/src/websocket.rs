@@ -20,9 +20,9 @@ use tokio_tungstenite::{
 
 use crate::{
     Client, Error,
-    client::{Gateway, bad_token},
     connection::MESSAGE_BYTES_MAX,
-    error::root_cause,
+    error::{bad_token, root_cause},
+    gateway::Gateway,
 };
 
 /// TCP takes minutes to notice a vanished peer. After this much silence the gateway is asked for a
