@@ -44,6 +44,7 @@ pub mod assignment;
 pub mod fare;
 mod matching;
 pub mod meter;
+mod place;
 mod recent;
 mod surge;
 mod travel;
@@ -69,17 +70,4 @@ pub fn check(settings: &Settings) -> Result<(), BadSetting> {
         Zones::new(market)?;
     }
     Ok(())
-}
-
-fn cell_of(point: hexhail_protocol::Point, resolution: h3o::Resolution) -> h3o::CellIndex {
-    h3o::LatLng::new(point.lat(), point.lng()).expect("a point is finite").to_cell(resolution)
-}
-
-/// In metres from the Earth's centre. Within a city, straight lines between these are as good as
-/// great circles, and far cheaper.
-fn in_space(point: hexhail_protocol::Point) -> [f64; 3] {
-    let (sin_lat, cos_lat) = point.lat().to_radians().sin_cos();
-    let (sin_lng, cos_lng) = point.lng().to_radians().sin_cos();
-    [cos_lat * cos_lng, cos_lat * sin_lng, sin_lat]
-        .map(|unit| unit * hexhail_protocol::geo::EARTH_RADIUS_M)
 }

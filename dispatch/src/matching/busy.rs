@@ -8,7 +8,7 @@ use hexhail_protocol::{
 };
 
 use super::Request;
-use crate::in_space;
+use crate::place::in_space;
 
 /// A car that is later than this is no longer expected at any moment.
 const OVERDUE_MAX: Span = Span::from_secs(60);

@@ -11,7 +11,7 @@ use hexhail_protocol::{
 };
 
 use super::{BusyCar, Decision, Matcher, ROUND_MAX, Request, Unserved, Waiting, habits::IDLE_MAX};
-use crate::{Leg, Occupancy, assignment::Assignment, cell_of};
+use crate::{Leg, Occupancy, assignment::Assignment, place::cell_of};
 
 /// A trip that was crowded out asks for twice as many cars, up to this many times over.
 const DOUBLINGS_MAX: u8 = 3;

@@ -14,7 +14,7 @@ use hexhail_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::cell_of;
+use crate::place::cell_of;
 
 /// Demand in further cells is not counted until others have gone quiet.
 const CELLS_MAX: usize = 20_000;

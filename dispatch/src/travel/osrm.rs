@@ -7,7 +7,7 @@ use hexhail_protocol::{Name, Point, Span, Timestamp, settings::marketplace::Rout
 use serde::Deserialize;
 
 use super::{Estimate, Leg};
-use crate::{cell_of, recent::Recent};
+use crate::{place::cell_of, recent::Recent};
 
 /// Answers are shared by points in the same two cells, each about 130 m across.
 const CACHE_CELL: Resolution = Resolution::Ten;

@@ -15,7 +15,7 @@ use super::{
     Estimate, Leg,
     graph::{Edge, Graph, Length},
 };
-use crate::{in_space, recent::Recent};
+use crate::{place::in_space, recent::Recent};
 
 /// A point further than this from every node is off the map, and gets rough times.
 const SNAP_M_MAX: f64 = 1000.0;
