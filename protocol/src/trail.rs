@@ -4,32 +4,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    DriverId, Name, Point, Problem, Span, Timestamp,
+    DriverId, Name, Point, Problem, Timestamp,
     link::Call,
     marketplace::{OwnedCall, owned_calls},
     store::{Scope, StoreReply},
     trip::{StoreCall, TripId, calls},
     worker::WorkerCall,
 };
-
-/// The `trails` settings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Trails {
-    /// Counted from the trip's end.
-    pub retention: Span,
-    /// How long a worker gathers fixes before it sends them to the store.
-    pub flush_every: Span,
-    /// A car that is on its way to a pickup raises an alert after this long without a fix.
-    pub silent_after: Span,
-}
-
-impl Default for Trails {
-    fn default() -> Self {
-        let secs = Span::from_secs;
-        Self { retention: secs(30 * 86_400), flush_every: secs(5), silent_after: secs(120) }
-    }
-}
 
 /// Epoch milliseconds, then latitude and longitude as [`Point::e7`] gives them. It sorts by time,
 /// and rests as a bare array to be small.

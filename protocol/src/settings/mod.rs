@@ -7,6 +7,7 @@ pub mod bookings;
 mod edition;
 pub mod holds;
 pub mod marketplace;
+pub mod trails;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -65,7 +66,7 @@ pub struct Settings {
     pub dispatch: marketplace::Dispatch,
     pub routing: marketplace::Routing,
     pub surge: marketplace::Surge,
-    pub trails: crate::trail::Trails,
+    pub trails: trails::Trails,
     pub bookings: bookings::Bookings,
     pub holds: holds::Holds,
     /// The first is the default.
@@ -267,10 +268,7 @@ impl Settings {
         within("nearby.deadline", nearby.deadline, ms(1)..=secs(60))?;
         within("nearby.rider_per_s", nearby.rider_per_s, 0.01..=1e12)?;
         within("nearby.rider_burst", nearby.rider_burst, 1..=u32::MAX)?;
-        let trails = &self.trails;
-        within("trails.retention", trails.retention, ms(100)..=secs(3650 * 86_400))?;
-        within("trails.flush_every", trails.flush_every, ms(50)..=secs(30))?;
-        within("trails.silent_after", trails.silent_after, trails.flush_every * 2..=secs(86_400))?;
+        self.trails.validate()?;
         self.bookings.validate()?;
         distinct("tags", self.tags.iter(), 0..=TAGS_MAX)?;
         distinct("products", self.products.iter().map(|product| &product.name), 1..=PRODUCTS_MAX)?;
