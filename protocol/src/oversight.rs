@@ -102,11 +102,11 @@ pub struct Backlog {
 }
 
 calls! {
-    ListLetters "list_letters" -> Vec<Arc<DeadLetter>>, |call| Scope::Market(call.market.clone());
-    SortLetters "sort_letters" -> LetterCount, |call| Scope::Market(call.market.clone());
+    ListLetters "list_letters" -> Vec<Arc<DeadLetter>>, |call| Scope::of(&call.market);
+    SortLetters "sort_letters" -> LetterCount, |call| Scope::of(&call.market);
     SaveAudit "save_audit" -> (), |_call| Scope::Cluster;
     ListAudit "list_audit" -> Vec<Arc<AuditEntry>>, |_call| Scope::Cluster;
-    ReadBacklog "read_backlog" -> Vec<(Name, Backlog)>, |call| Scope::Market(call.0.clone());
+    ReadBacklog "read_backlog" -> Vec<(Name, Backlog)>, |call| Scope::of(&call.0);
 }
 
 /// In order of webhook, then of event.

@@ -183,10 +183,10 @@ pub struct RetryRequest {
 }
 
 calls! {
-    GetReceipt "get_receipt" -> Receipt, |call| Scope::Market(call.trip.market().clone());
-    GetPayment "get_payment" -> Arc<Payment>, |call| Scope::Market(call.market.clone());
-    ListFailed "list_failed" -> Vec<Arc<Payment>>, |call| Scope::Market(call.market.clone());
-    MendPayment "mend_payment" -> Arc<Payment>, |call| Scope::Market(call.market.clone());
+    GetReceipt "get_receipt" -> Receipt, |call| Scope::of(call.trip.market());
+    GetPayment "get_payment" -> Arc<Payment>, |call| Scope::of(&call.market);
+    ListFailed "list_failed" -> Vec<Arc<Payment>>, |call| Scope::of(&call.market);
+    MendPayment "mend_payment" -> Arc<Payment>, |call| Scope::of(&call.market);
 }
 
 /// Refused as `conflict` until the trip has ended.

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::Name;
+
 /// A refusal: a stable code for programs, and a sentence for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{detail}")]
@@ -10,6 +12,14 @@ pub struct Problem {
     pub code: Code,
     /// Names the field and the cause.
     pub detail: String,
+}
+
+impl Problem {
+    /// Refuses a name that the settings do not have, and lists those that they do.
+    pub fn not_one_of<'a>(field: &str, name: &Name, known: impl Iterator<Item = &'a Name>) -> Self {
+        let known = known.map(Name::as_str).collect::<Vec<_>>().join(", ");
+        Code::Invalid.because(format!("{field}: {name:?} is not one of: {known}"))
+    }
 }
 
 /// Append only: the position is the binary form.

@@ -12,6 +12,12 @@ pub enum Scope {
     Market(Name),
 }
 
+impl Scope {
+    pub(crate) fn of(market: &Name) -> Self {
+        Self::Market(market.clone())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StoreRefusal {
     /// Ask again elsewhere: at this address, if the writer is known.

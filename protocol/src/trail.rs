@@ -48,8 +48,8 @@ pub struct TrailView {
 }
 
 calls! {
-    AppendTrails "append_trails" -> (), |call| Scope::Market(call.market.clone());
-    GetTrail "get_trail" -> Vec<Crumb>, |call| Scope::Market(call.0.market().clone());
+    AppendTrails "append_trails" -> (), |call| Scope::of(&call.market);
+    GetTrail "get_trail" -> Vec<Crumb>, |call| Scope::of(call.0.market());
 }
 
 owned_calls! {

@@ -16,21 +16,17 @@ use crate::{
 };
 
 calls! {
-    Publish "publish" -> Vec<Arc<Listing>>, |call| of(call.first.market());
-    GetListing "get_listing" -> Arc<Listing>, |call| of(call.listing.market());
-    EditListing "edit_listing" -> Arc<Listing>, |call| of(call.listing.market());
-    DeleteListing "delete_listing" -> (), |call| of(call.listing.market());
-    ListListings "list_listings" -> Vec<Arc<Listing>>, |call| of(&call.market);
-    SearchListings "search_listings" -> Vec<Result<Finds, Problem>>, |call| of(&call.market);
+    Publish "publish" -> Vec<Arc<Listing>>, |call| Scope::of(call.first.market());
+    GetListing "get_listing" -> Arc<Listing>, |call| Scope::of(call.listing.market());
+    EditListing "edit_listing" -> Arc<Listing>, |call| Scope::of(call.listing.market());
+    DeleteListing "delete_listing" -> (), |call| Scope::of(call.listing.market());
+    ListListings "list_listings" -> Vec<Arc<Listing>>, |call| Scope::of(&call.market);
+    SearchListings "search_listings" -> Vec<Result<Finds, Problem>>, |call| Scope::of(&call.market);
 
-    Reserve "reserve" -> Arc<Booking>, |call| of(call.request.listing_id.market());
-    MoveBooking "move_booking" -> Arc<Booking>, |call| of(call.booking.market());
-    GetBooking "get_booking" -> Arc<Booking>, |call| of(call.booking.market());
+    Reserve "reserve" -> Arc<Booking>, |call| Scope::of(call.request.listing_id.market());
+    MoveBooking "move_booking" -> Arc<Booking>, |call| Scope::of(call.booking.market());
+    GetBooking "get_booking" -> Arc<Booking>, |call| Scope::of(call.booking.market());
     ListBookings "list_bookings" -> Vec<Arc<Booking>>, |call| call.watch.scope();
-}
-
-fn of(market: &Name) -> Scope {
-    Scope::Market(market.clone())
 }
 
 /// Lists all of `drafts` or none. The caller has checked their kinds and their market.

@@ -40,8 +40,8 @@ owned_calls! {
 }
 
 calls! {
-    FindRide "find_ride" -> Option<Arc<Trip>>, |call| Scope::Market(call.market.clone());
-    StartRide "start_ride" -> Attempt, |call| Scope::Market(call.trip.market().clone());
+    FindRide "find_ride" -> Option<Arc<Trip>>, |call| Scope::of(&call.market);
+    StartRide "start_ride" -> Attempt, |call| Scope::of(call.trip.market());
 }
 
 macro_rules! worker_calls {

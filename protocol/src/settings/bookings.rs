@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{BadSetting, distinct, within};
-use crate::{Code, Name, Problem, Span, booking::BOOKINGS_PER_PERSON_MAX};
+use crate::{Name, Problem, Span, booking::BOOKINGS_PER_PERSON_MAX};
 
 pub const KINDS_MAX: usize = 32;
 pub const BUFFER_MAX: Span = Span::from_secs(86_400);
@@ -49,7 +49,6 @@ impl Bookings {
         if self.kinds.contains(kind) {
             return Ok(());
         }
-        let known = self.kinds.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
-        Err(Code::Invalid.because(format!("kind: {kind:?} is not one of: {known}")))
+        Err(Problem::not_one_of("kind", kind, self.kinds.iter()))
     }
 }

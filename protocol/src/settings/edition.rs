@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PRODUCTS_MAX, Settings, TAGS_MAX};
 use crate::{
-    Code, Name, Problem, Span, Timestamp,
+    Name, Problem, Span, Timestamp,
     ping::{ProductCode, TagSet},
 };
 
@@ -68,10 +68,7 @@ fn code<'a>(
 ) -> Result<u8, Problem> {
     match codes.iter().position(|coded| coded == name) {
         Some(code) if current.clone().any(|known| known == name) => Ok(code as u8),
-        _ => {
-            let known = current.map(Name::as_str).collect::<Vec<_>>().join(", ");
-            Err(Code::Invalid.because(format!("{field}: {name:?} is not one of: {known}")))
-        }
+        _ => Err(Problem::not_one_of(field, name, current)),
     }
 }
 

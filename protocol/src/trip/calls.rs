@@ -42,41 +42,37 @@ macro_rules! calls {
 pub(crate) use calls;
 
 calls! {
-    SaveQuote "save_quote" -> Arc<Quote>, |call| of(call.0.id.market());
-    Confirm "confirm" -> Arc<Trip>, |call| of(call.quote.market());
-    TakeStep "take_step" -> Arc<Trip>, |call| of(call.trip.market());
-    Cancel "cancel" -> Arc<Trip>, |call| of(call.trip.market());
-    ChangeDropoff "change_dropoff" -> Arc<Trip>, |call| of(call.trip.market());
+    SaveQuote "save_quote" -> Arc<Quote>, |call| Scope::of(call.0.id.market());
+    Confirm "confirm" -> Arc<Trip>, |call| Scope::of(call.quote.market());
+    TakeStep "take_step" -> Arc<Trip>, |call| Scope::of(call.trip.market());
+    Cancel "cancel" -> Arc<Trip>, |call| Scope::of(call.trip.market());
+    ChangeDropoff "change_dropoff" -> Arc<Trip>, |call| Scope::of(call.trip.market());
 
-    RaiseEpoch "raise_epoch" -> u64, |call| of(&call.market);
-    WriteOffer "write_offer" -> Attempt, |call| of(call.trip.market());
-    Assign "assign" -> Attempt, |call| of(call.trip.market());
-    ResolveClaim "resolve_claim" -> Arc<DriverRecord>, |call| of(&call.market);
-    Accept "accept" -> Answered, |call| of(call.offer.market());
-    Decline "decline" -> Answered, |call| of(call.offer.market());
-    MarkWaiting "mark_waiting" -> Vec<Arc<Trip>>, |call| of(&call.market);
-    GiveUp "give_up" -> Arc<Trip>, |call| of(call.trip.market());
-    SaveCheckpoint "save_checkpoint" -> u64, |call| of(&call.market);
-    LoadCheckpoint "load_checkpoint" -> Option<Arc<Checkpoint>>, |call| of(&call.market);
+    RaiseEpoch "raise_epoch" -> u64, |call| Scope::of(&call.market);
+    WriteOffer "write_offer" -> Attempt, |call| Scope::of(call.trip.market());
+    Assign "assign" -> Attempt, |call| Scope::of(call.trip.market());
+    ResolveClaim "resolve_claim" -> Arc<DriverRecord>, |call| Scope::of(&call.market);
+    Accept "accept" -> Answered, |call| Scope::of(call.offer.market());
+    Decline "decline" -> Answered, |call| Scope::of(call.offer.market());
+    MarkWaiting "mark_waiting" -> Vec<Arc<Trip>>, |call| Scope::of(&call.market);
+    GiveUp "give_up" -> Arc<Trip>, |call| Scope::of(call.trip.market());
+    SaveCheckpoint "save_checkpoint" -> u64, |call| Scope::of(&call.market);
+    LoadCheckpoint "load_checkpoint" -> Option<Arc<Checkpoint>>, |call| Scope::of(&call.market);
 
     SaveProfile "save_profile" -> (), |call| home(&call.of);
     GetProfile "get_profile" -> Option<Arc<Profile>>, |call| home(&call.0);
-    GetTrip "get_trip" -> Arc<Trip>, |call| of(call.trip.market());
-    GetDriver "get_driver" -> DriverState, |call| of(&call.market);
+    GetTrip "get_trip" -> Arc<Trip>, |call| Scope::of(call.trip.market());
+    GetDriver "get_driver" -> DriverState, |call| Scope::of(&call.market);
     ListTrips "list_trips" -> TripPage, |call| call.watch.scope();
-    ListEvents "list_events" -> Vec<Arc<Event>>, |call| of(&call.market);
+    ListEvents "list_events" -> Vec<Arc<Event>>, |call| Scope::of(&call.market);
     Follow "follow" -> Feed, |call| call.watch.scope();
     GroupByShard "group_by_shard" -> Vec<Vec<Name>>, |_call| Scope::Cluster;
-}
-
-fn of(market: &Name) -> Scope {
-    Scope::Market(market.clone())
 }
 
 fn home(person: &Person) -> Scope {
     match person {
         Person::Rider(_) => Scope::Cluster,
-        Person::Driver(market, _) => of(market),
+        Person::Driver(market, _) => Scope::of(market),
     }
 }
 

@@ -32,7 +32,7 @@ pub enum Watch {
 impl Watch {
     pub fn scope(&self) -> Scope {
         let (Self::Market(market) | Self::ShardOf(market)) = self;
-        Scope::Market(market.clone())
+        Scope::of(market)
     }
 
     /// Whether it covers `market`, which is in the same shard.
