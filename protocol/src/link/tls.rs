@@ -1,4 +1,5 @@
-//! The cluster's own certificates. Every node shows one and demands one.
+//! TLS: the cluster's own certificates, which every node shows and demands, and whom to trust
+//! outside it.
 
 use std::sync::Arc;
 

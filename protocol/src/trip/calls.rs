@@ -122,7 +122,7 @@ pub struct Cancel {
 }
 
 /// Replaces an active trip's quote with one for the whole ride: the same pickup and product, and
-/// the new drop-off. An open offer, which showed the old one, stays open.
+/// the new drop-off. An open offer stays open, and shows the new one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChangeDropoff {
     pub trip: TripId,

@@ -31,7 +31,7 @@ pub struct Quote {
     pub estimate_quality: EstimateQuality,
     /// `None` when no car is in reach.
     pub pickup_eta_s: Option<u32>,
-    /// The rider unlocked the vehicle, ends the trip, and pays by time and not `amount`.
+    /// The rider unlocked the vehicle, ends the trip, and pays the meter and not `amount`.
     #[serde(default)]
     pub self_service: bool,
 }
