@@ -92,7 +92,10 @@ async fn report_driver(shared: State, driver: Auth<Driver>, Text(body): Text) ->
 /// Report many vehicles' positions
 #[utoipa::path(
     post, path = "/v1/fleet/locations", tag = "positions", request_body = Vec<FleetEntry>,
-    responses((status = 200, description = "What became of each ping.", body = FleetReceipt))
+    responses(
+        (status = 200, description = "What became of each ping.", body = FleetReceipt),
+        (status = 503, description = "`overloaded`: none was applied. `unavailable`: none was judged in time."),
+    )
 )]
 async fn report_fleet(
     shared: State,
