@@ -12,15 +12,12 @@ use hexhail_protocol::{
     ride::CancelRequest,
     trip::{Actor, TEXT_BYTES_MAX, check_text},
 };
-use serde::Deserialize;
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    extract::{Auth, Driver, Id, Params, Party, Rider, Text, optional},
-    params::Page,
-    trips::{idempotency_key, watches},
+    extract::{Auth, Driver, Id, Params, Party, Rider, Text},
+    params::{Choice, Page, idempotency_key},
 };
 use crate::{caller::Caller, json, shared::Shared};
 
@@ -99,16 +96,6 @@ async fn reserve_booking(
     Ok((StatusCode::CREATED, Json(BookingView::of(&*shared.store(&call).await?, &actor))))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Choice {
-    /// Only bookings that still take the provider's time, or only those that do not.
-    #[param(value_type = Option<bool>)]
-    active: Option<String>,
-    /// Every market, unless given. A provider has only their own.
-    market: Option<String>,
-}
-
 /// List the caller's bookings, or for ops everyone's
 #[utoipa::path(
     get, path = "/v1/bookings", tag = "bookings", params(Choice, Page),
@@ -121,10 +108,10 @@ async fn list_bookings(
     Params(page): Params<Page>,
 ) -> Answer<Json<BookingList>> {
     let (actor, before, limit) = (caller.actor()?, page.cursor()?, page.limit());
-    let active = optional("active", choice.active.map(|text| text.to_lowercase()).as_deref())?;
+    let active = choice.active()?;
     let call =
         |watch| ListBookings { watch, actor: actor.clone(), active, before: before.clone(), limit };
-    let watches = watches(&shared, &caller, choice.market.as_deref()).await?;
+    let watches = choice.watches(&shared, &caller).await?;
     let calls: Vec<_> = watches.into_iter().map(call).collect();
     let mut found = try_join_all(calls.iter().map(|call| shared.store(call))).await?.concat();
     found.sort_by(|a, b| b.id.cmp(&a.id));

@@ -15,7 +15,8 @@ use utoipa_axum::routes;
 use super::{
     Answer, Routes, State,
     extract::{Auth, Id, Rider, Text, Vehicle},
-    trips::{idempotency_key, shown},
+    params::idempotency_key,
+    trips::shown,
 };
 use crate::json;
 

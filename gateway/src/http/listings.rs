@@ -22,8 +22,7 @@ use utoipa_axum::routes;
 use super::{
     Answer, Routes, State,
     extract::{Auth, Customer, Driver, Id, Manager, Params, Text, optional},
-    params::Page,
-    trips::{IDEMPOTENCY_KEY, idempotency_key},
+    params::{IDEMPOTENCY_KEY, Page, idempotency_key},
 };
 use crate::{
     caller::{Caller, market_at},

@@ -4,9 +4,12 @@ use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
     extract::{FromRequestParts, Path},
-    http::request::Parts,
+    http::{HeaderMap, request::Parts},
 };
-use hexhail_protocol::{Code, DriverId, Name, Problem};
+use hexhail_protocol::{
+    Code, DriverId, Name, Problem,
+    trip::{Actor, GroupByShard, IdempotencyKey, Watch},
+};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -15,7 +18,21 @@ use super::{
     extract::{Params, optional},
     refusal::Refusal,
 };
-use crate::{caller, shared::Shared};
+use crate::{
+    caller::{self, Caller},
+    shared::Shared,
+};
+
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<IdempotencyKey, Problem> {
+    let refuse =
+        |cause: &dyn Display| Code::BadRequest.because(format!("Idempotency-Key: {cause}"));
+    let key = headers.get(IDEMPOTENCY_KEY);
+    let key =
+        key.ok_or_else(|| refuse(&"send a new one for each request, and the same on a retry"))?;
+    str::from_utf8(key.as_bytes()).map_err(|bad| refuse(&bad))?.parse().map_err(|bad| refuse(&bad))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -51,6 +68,40 @@ impl FromRequestParts<Arc<Shared>> for NamedDriver {
         let Path(id) = id.map_err(|why| Code::Invalid.because(format!("id: {why}")))?;
         let NamedMarket(market) = NamedMarket::from_request_parts(parts, shared).await?;
         Ok(Self { market, id })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Choice {
+    /// Only trips or bookings that are still active, or only those that are not.
+    #[param(value_type = Option<bool>)]
+    active: Option<String>,
+    /// Every market, unless given. A driver has only their own.
+    market: Option<String>,
+}
+
+impl Choice {
+    pub fn active(&self) -> Result<Option<bool>, Problem> {
+        optional("active", self.active.as_deref().map(str::to_lowercase).as_deref())
+    }
+
+    /// One for each shard that a list of the caller's must be gathered from.
+    pub async fn watches(&self, shared: &Shared, caller: &Caller) -> Result<Vec<Watch>, Problem> {
+        let settings = &shared.edition()?.settings;
+        Ok(match (optional("market", self.market.as_deref())?, caller.actor()?) {
+            (Some(name), _) => {
+                let market = &caller::market(settings, Some(&name))?.name;
+                caller.reach("market", market, settings)?;
+                vec![Watch::Market(name)]
+            }
+            (None, Actor::Driver(_)) => vec![Watch::Market(caller.market(settings)?.name.clone())],
+            (None, _) => {
+                let markets = settings.markets.iter().map(|market| market.name.clone());
+                let groups = shared.store(&GroupByShard(markets.collect())).await?.into_iter();
+                groups.filter_map(|group| group.into_iter().next()).map(Watch::ShardOf).collect()
+            }
+        })
     }
 }
 

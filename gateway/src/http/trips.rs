@@ -15,17 +15,16 @@ use hexhail_protocol::{
     },
     settings::{TAGS_MAX, within},
     trip::{
-        Actor, Cancel, ChangeDropoff, Confirm, GetTrip, GroupByShard, IdempotencyKey, ListTrips,
-        QuoteId, Step, TakeStep, Trip, TripId, Watch,
+        Actor, Cancel, ChangeDropoff, Confirm, GetTrip, ListTrips, QuoteId, Step, TakeStep, Trip,
+        TripId,
     },
 };
-use serde::Deserialize;
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::{
     Answer, Routes, State,
-    extract::{Auth, Driver, Id, Params, Party, Rider, Text, optional},
+    extract::{Auth, Driver, Id, Params, Party, Rider, Text},
+    params::{Choice, Page, idempotency_key},
 };
 use crate::{
     caller::{self, Caller},
@@ -33,9 +32,6 @@ use crate::{
     rate::Rate,
     shared::Shared,
 };
-
-pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
-const TRIPS_PER_PAGE: u32 = 100;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -75,16 +71,6 @@ async fn quote(
     Ok((StatusCode::CREATED, Json(shared.owner(&call).await?.as_ref().into())))
 }
 
-pub fn idempotency_key(headers: &HeaderMap) -> Result<IdempotencyKey, Problem> {
-    let refuse = |cause: &dyn std::fmt::Display| {
-        Code::BadRequest.because(format!("Idempotency-Key: {cause}"))
-    };
-    let key = headers.get(IDEMPOTENCY_KEY);
-    let key =
-        key.ok_or_else(|| refuse(&"send a new one for each request, and the same on a retry"))?;
-    str::from_utf8(key.as_bytes()).map_err(|bad| refuse(&bad))?.parse().map_err(|bad| refuse(&bad))
-}
-
 /// Confirm a quote
 #[utoipa::path(
     post, path = "/v1/trips", tag = "trips", request_body = TripRequest,
@@ -121,57 +107,20 @@ pub async fn shown(
     Ok(Json(shared.view(&*trip?, actor).await))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct ListParams {
-    /// Only trips that have not ended, or only those that have.
-    #[param(value_type = Option<bool>)]
-    active: Option<String>,
-    /// Every market, unless given. A driver has only their own.
-    market: Option<String>,
-    #[param(minimum = 1, maximum = 1000, default = 100)]
-    limit: Option<u32>,
-    /// The `next_cursor` of the page before.
-    cursor: Option<String>,
-}
-
-/// One for each shard that a list of the caller's must be gathered from.
-pub async fn watches(
-    shared: &Shared,
-    caller: &Caller,
-    market: Option<&str>,
-) -> Result<Vec<Watch>, Problem> {
-    let settings = &shared.edition()?.settings;
-    Ok(match (optional("market", market)?, caller.actor()?) {
-        (Some(name), _) => {
-            let market = &caller::market(settings, Some(&name))?.name;
-            caller.reach("market", market, settings)?;
-            vec![Watch::Market(name)]
-        }
-        (None, Actor::Driver(_)) => vec![Watch::Market(caller.market(settings)?.name.clone())],
-        (None, _) => {
-            let markets = settings.markets.iter().map(|market| market.name.clone());
-            let groups = shared.store(&GroupByShard(markets.collect())).await?.into_iter();
-            groups.filter_map(|group| group.into_iter().next()).map(Watch::ShardOf).collect()
-        }
-    })
-}
-
 /// List the caller's trips, or for ops everyone's
 #[utoipa::path(
-    get, path = "/v1/trips", tag = "trips", params(ListParams),
+    get, path = "/v1/trips", tag = "trips", params(Choice, Page),
     responses((status = 200, description = "Newest first.", body = TripList))
 )]
 async fn list(
     shared: State,
     Auth(caller, _): Auth<Party>,
-    Params(params): Params<ListParams>,
+    Params(choice): Params<Choice>,
+    Params(page): Params<Page>,
 ) -> Answer<Json<TripList>> {
     let actor = caller.actor()?;
-    let active = optional("active", params.active.map(|text| text.to_lowercase()).as_deref())?;
-    let before = optional::<TripId>("cursor", params.cursor.as_deref())?;
-    let limit = params.limit.unwrap_or(TRIPS_PER_PAGE);
-    let watches = watches(&shared, &caller, params.market.as_deref()).await?;
+    let (active, before, limit) = (choice.active()?, page.cursor::<TripId>()?, page.limit());
+    let watches = choice.watches(&shared, &caller).await?;
     let calls = watches.into_iter().map(|watch| ListTrips {
         watch,
         actor: actor.clone(),
