@@ -3,7 +3,10 @@
 use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use hexhail_geo_index::Atlas;
-use hexhail_protocol::{Code, Problem, Timestamp, public::QuicEndpoint, settings::Edition};
+use hexhail_protocol::{
+    Code, Problem, Timestamp, link::Call, marketplace::OwnedCall, public::QuicEndpoint,
+    settings::Edition, store::StoreReply, trip::StoreCall,
+};
 use hexhail_ring::Router;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -119,6 +122,20 @@ impl Shared {
         let current = tokio::task::spawn_blocking(build).await;
         let current = current.map_err(|error| Code::Unavailable.because(error))?;
         Ok(built.insert(current.map_err(|bad| Code::Unavailable.because(bad))?).clone())
+    }
+
+    pub async fn store<C, T>(&self, call: &C) -> Result<T, Problem>
+    where
+        C: StoreCall + Call<Reply = StoreReply<T>>,
+    {
+        self.router.cluster().store().call(&call.scope(), call).await
+    }
+
+    pub async fn owner<C, T>(&self, call: &C) -> Result<T, Problem>
+    where
+        C: OwnedCall<Answer = Result<T, Problem>>,
+    {
+        self.router.ask_owner(call.market(), call.key(), call).await?.1
     }
 
     pub fn require_running(&self) -> Result<(), Problem> {

@@ -3,14 +3,11 @@
 use hexhail_protocol::{
     Code, Name, Problem,
     auth::Role,
-    link::Call,
-    marketplace::OwnedCall,
     ping::LastFix,
     ride::{CarLocation, DriverView, Position, TripView},
     settings::Settings,
-    store::StoreReply,
     trail::FlushTrail,
-    trip::{Actor, GetTrip, StoreCall, Trip, TripId, TripStatus},
+    trip::{Actor, GetTrip, Trip, TripId, TripStatus},
 };
 use tokio::time::timeout;
 
@@ -105,20 +102,6 @@ impl Shared {
     pub fn actor_on(&self, caller: &Caller, what: &str, market: &Name) -> Result<Actor, Problem> {
         caller.reach(what, market, &self.edition()?.settings)?;
         caller.actor()
-    }
-
-    pub async fn store<C, T>(&self, call: &C) -> Result<T, Problem>
-    where
-        C: StoreCall + Call<Reply = StoreReply<T>>,
-    {
-        self.router.cluster().store().call(&call.scope(), call).await
-    }
-
-    pub async fn owner<C, T>(&self, call: &C) -> Result<T, Problem>
-    where
-        C: OwnedCall<Answer = Result<T, Problem>>,
-    {
-        self.router.ask_owner(call.market(), call.key(), call).await?.1
     }
 
     /// Where the trip's car is. A worker that does not answer in time makes it `stale`.
