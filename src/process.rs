@@ -10,7 +10,7 @@ use tokio::{
     sync::oneshot,
 };
 
-/// The system's allocator took a sixth of the time of a trip's step.
+/// The system's allocator would take a sixth of the time of a trip's step.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -30,6 +30,11 @@ impl Caller {
         Err(Code::Forbidden.because(format!("role: this call is for {roles}, not {}", self.role)))
     }
 
+    /// The others are back ends, which may take more of a gateway.
+    pub fn is_phone(&self) -> bool {
+        matches!(self.role, Role::Rider | Role::Driver)
+    }
+
     pub fn require_unexpired(&self, now: Timestamp) -> Result<(), Problem> {
         if now < self.expires_at {
             return Ok(());

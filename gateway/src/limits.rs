@@ -62,7 +62,7 @@ impl Limits {
 
     /// Counts a WebSocket, QUIC connection or event stream against its caller.
     pub fn stream(&self, caller: &Caller) -> Result<Share, Problem> {
-        let (most, setting) = match is_phone(caller) {
+        let (most, setting) = match caller.is_phone() {
             true => (self.config.streams_per_phone.get(), "limits.streams_per_phone"),
             false => (self.config.connections.get().div_ceil(2), "half of limits.connections"),
         };
@@ -74,7 +74,7 @@ impl Limits {
 
     /// Counts `bytes` of a large message against its caller.
     pub fn buffer(&self, caller: &Caller, bytes: usize) -> Result<Share, Problem> {
-        let (own_max, all_max) = match is_phone(caller) {
+        let (own_max, all_max) = match caller.is_phone() {
             true => (PHONE_BYTES_MAX, BUFFERED_BYTES_MAX / 2),
             false => (BUFFERED_BYTES_MAX / 2, BUFFERED_BYTES_MAX),
         };
@@ -86,10 +86,6 @@ impl Limits {
         let busy = |_| Code::Overloaded.because("too many quotes are under way (limits.quotes)");
         self.quotes.try_acquire().map_err(busy)
     }
-}
-
-fn is_phone(caller: &Caller) -> bool {
-    matches!(caller.role, Role::Rider | Role::Driver)
 }
 
 /// One open connection, counted until this is dropped.

@@ -148,10 +148,7 @@ async fn serve(
     caller: Caller,
     _place: (Seat, Share),
 ) {
-    let allowance = match caller.role {
-        Role::Rider | Role::Driver => &PHONE,
-        Role::Fleet | Role::Ops => &BACK_END,
-    };
+    let allowance = if caller.is_phone() { &PHONE } else { &BACK_END };
     connection.set_max_concurrent_bi_streams(allowance.streams.into());
     connection.set_receive_window(allowance.window_bytes.into());
     connection.set_send_window(allowance.window_bytes.into());
