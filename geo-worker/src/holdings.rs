@@ -59,6 +59,11 @@ impl Holdings {
         self.view.ring.admits(&self.name, self.generation)
     }
 
+    /// Whether the ring gives this worker `key`: a driver's id, or the market's own name.
+    pub fn owns(&self, market: &Name, key: &str) -> bool {
+        self.view.owner(market, key) == Some(&self.name)
+    }
+
     /// The step that this worker has a part in.
     pub fn step(&self) -> Option<Step> {
         let handoff = self.view.ring.handoff.as_ref().filter(|_| self.is_admitted())?;

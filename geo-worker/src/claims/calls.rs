@@ -147,7 +147,7 @@ fn claim_for_ops(
         None => {}
     }
     let Some(wants) = holdings.on_duty(market, driver, now) else {
-        let ours = holdings.view.owner(market, driver.as_str()) == Some(&holdings.name);
+        let ours = holdings.owns(market, driver.as_str());
         let may_return = !ours || holdings.view.ring.is_refilling(market, now);
         let absent = Code::NotFound.because("driver_id: they are not on duty at a fresh position");
         return if may_return { Ok(None) } else { Err(absent) };

@@ -73,6 +73,12 @@ pub(crate) fn fence(epoch: Epoch) -> u64 {
     epoch.store.saturating_add(epoch.number)
 }
 
+/// Whether `after` is the very next epoch. In one that was missed, a slot may have gone elsewhere
+/// and come back.
+fn is_next(before: Epoch, after: Epoch) -> bool {
+    after == Epoch { number: before.number + 1, ..before }
+}
+
 impl Claims {
     pub fn new(worker: Name) -> Self {
         let (holds, standings, leases) = Default::default();

@@ -15,6 +15,8 @@ use hexhail_protocol::{
 };
 use hexhail_ring::View;
 
+use super::is_next;
+
 pub(crate) struct Trust {
     worker: Name,
     view: Arc<View>,
@@ -66,8 +68,7 @@ impl Trust {
         if before == after {
             return;
         }
-        // In an epoch that we missed, a slot may have gone elsewhere and come back.
-        let unbroken = after == Epoch { number: before.number + 1, ..before };
+        let unbroken = is_next(before, after);
         let closing = matches!(view.ring.handoff, Some(Handoff::Closing { .. }));
         let doubts = std::mem::take(&mut self.doubts);
         for market in self.markets.clone() {

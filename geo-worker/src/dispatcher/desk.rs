@@ -45,7 +45,7 @@ async fn load(worker: &Shared, market: &Name) -> Result<(Pricing, Zoning), Probl
 /// The epoch for a dispatcher's write, while the market is ours.
 pub(super) fn tenure(worker: &Shared, market: &Name) -> Result<u64, Problem> {
     worker.with(|holdings| {
-        let ours = holdings.view.owner(market, market.as_str()) == Some(&holdings.name);
+        let ours = holdings.owns(market, market.as_str());
         let epoch = (ours && holdings.is_admitted()).then(|| fence(holdings.view.ring.epoch));
         epoch.ok_or_else(|| Code::Unavailable.because("the market's dispatcher is moving"))
     })

@@ -17,14 +17,14 @@ use hexhail_protocol::{
     hold::{Held, HoldCounts, Pick, RIDERS, Reservation, TakeVehicle},
     id::RiderId,
     keeper::Step,
-    ring::{Epoch, Slot},
+    ring::Slot,
     trip::HoldId,
 };
 use hexhail_ring::View;
 use serde::{Deserialize, Serialize};
 
 use self::{riders::Tab, unlocks::Unlock};
-use super::standings::Standing;
+use super::{is_next, standings::Standing};
 use crate::holdings::Holdings;
 
 /// A hold that was asked for this recently may not have reached its rider's tab yet.
@@ -235,7 +235,7 @@ impl Holdings {
     /// Drops whatever another worker may have had in its care since `older`, or has now.
     pub fn adopt_holds(&mut self, older: &View) {
         let (before, after) = (older.ring.epoch, self.view.ring.epoch);
-        let unbroken = after == before || after == Epoch { number: before.number + 1, ..before };
+        let unbroken = after == before || is_next(before, after);
         let bequeathing = matches!(self.step(), Some(Step::Closing(_)));
         let (view, name) = (&self.view, Some(&self.name));
         let stays = |market: &Name, id: &str| {

@@ -215,7 +215,7 @@ impl Holdings {
         now: Timestamp,
     ) -> Vec<UnlockView> {
         let waiting = self.claims.holds.unlocks.iter().filter(|(key, unlock)| {
-            let ours = || self.view.owner(&key.0, key.1.as_str()) == Some(&self.name);
+            let ours = || self.owns(&key.0, key.1.as_str());
             unlock.serial > after && now < unlock.pending.expires_at && wanted(key) && ours()
         });
         let views = waiting.map(|(_, Unlock { pending, .. })| UnlockView {
