@@ -114,8 +114,8 @@ impl Worker {
             node.spawn(handoff::take_part(Arc::clone(&shared)));
             node.spawn(follow::follow_shards(Arc::clone(&shared)));
             node.spawn(claims::calls::review_leases(Arc::clone(&shared)));
-            node.spawn(claims::holds::calls::keep_time(Arc::clone(&shared)));
-            node.spawn(claims::holds::calls::keep_auditing(Arc::clone(&shared)));
+            node.spawn(claims::holds::upkeep::keep_time(Arc::clone(&shared)));
+            node.spawn(claims::holds::upkeep::keep_auditing(Arc::clone(&shared)));
             node.spawn(crate::trails::keep_saving(Arc::clone(&shared)));
             node.spawn(dispatcher::keep_desks(Arc::clone(&shared)));
             shared.wait_out_doubts(FIRST_LOAD_WAIT).await;

@@ -9,6 +9,7 @@ mod riders;
 #[cfg(test)]
 mod tests;
 mod unlocks;
+pub mod upkeep;
 
 use std::collections::BTreeMap;
 
