@@ -92,7 +92,7 @@ fn routing<'a>(edition: &'a Edition, market: &Name) -> &'a Routing {
     own.unwrap_or(&edition.settings.routing)
 }
 
-pub(super) fn zones_of(edition: &Edition, market: &Name) -> Zones {
+fn zones_of(edition: &Edition, market: &Name) -> Zones {
     // The store takes no settings whose zones cannot be read.
     edition.settings.market(market.as_str()).and_then(|m| Zones::new(m).ok()).unwrap_or_default()
 }

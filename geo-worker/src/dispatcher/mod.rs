@@ -12,6 +12,7 @@ mod lines;
 mod offers;
 mod quotes;
 mod rounds;
+mod search;
 mod surge;
 #[cfg(test)]
 mod tests;
@@ -27,7 +28,6 @@ use std::{
 
 use hexhail_protocol::{
     Code, Name, Problem,
-    aside::aside,
     ring::{Epoch, Generation},
     settings::Edition,
     trip::{Change, Event, EventKind, Trip, TripId},

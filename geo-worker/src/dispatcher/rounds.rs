@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use hexhail_dispatch::{Found, Gauges};
+use hexhail_dispatch::Gauges;
 use hexhail_protocol::{
     Span, Timestamp,
-    nearby::Search,
+    aside::aside,
     trip::{EventKind, MarkWaiting},
     worker::Among,
 };
 use tokio::{sync::mpsc::UnboundedReceiver, task::yield_now, time::timeout};
 
 use super::{
-    aside,
     board::{Board, News},
     desk::Desk,
     offers,
@@ -20,8 +19,6 @@ use super::{
 
 /// Work on more trips than this would keep pings waiting, so it goes to another thread.
 const HEAVY_TRIPS: usize = 128;
-/// Searches go out in parts, which a worker can take between pings, and with a deadline each.
-const SEARCH_HITS_MAX: usize = 8192;
 const REVIEW_EVERY: Span = Span::from_secs(1);
 
 struct Rounds<'a> {
@@ -131,32 +128,5 @@ impl Rounds<'_> {
                 self.board().update(trip, worker.now());
             }
         }
-    }
-}
-
-impl Desk {
-    /// An answer for each search. One that failed is `partial`.
-    pub async fn search(&self, among: Among, mut searches: &[Search]) -> Vec<Found> {
-        let mut found = Vec::with_capacity(searches.len());
-        while !searches.is_empty() {
-            let mut hits = 0;
-            let fits = |search: &&Search| {
-                hits += usize::from(search.limit);
-                hits <= SEARCH_HITS_MAX
-            };
-            let part;
-            (part, searches) = searches.split_at(searches.iter().take_while(fits).count());
-            match self.worker.router.search_among(among, &self.market, part).await {
-                Ok(answers) => {
-                    found.extend(
-                        answers.into_iter().map(|a| Found { hits: a.hits, partial: a.partial }),
-                    );
-                }
-                Err(_) => {
-                    found.resize(found.len() + part.len(), Found { hits: vec![], partial: true })
-                }
-            }
-        }
-        found
     }
 }
