@@ -15,12 +15,11 @@ use hexhail_protocol::{
 };
 
 use super::{
-    Class, Command,
+    Class, Command, check_market,
     entry::{bare_event, driver},
-    listings, not_found, offers,
+    key_reused, listings, not_found, offers, operator,
     payments::{self, Payer},
     refuse,
-    trips::{check_market, key_reused},
 };
 use crate::{
     books::{Books, Halt},
@@ -237,8 +236,7 @@ impl Command for MoveBooking {
                 payment.map(|payment| payments::owe(books, &payment, 0))
             }
         };
-        let operator = if let Actor::Ops(who) = &self.actor { Some(who.clone()) } else { None };
-        let new = post(books, new, payment, by, operator);
+        let new = post(books, new, payment, by, operator(&self.actor));
         if status == Confirmed {
             books.spells.forget(&new.rider);
             withdraw_offer_in_the_way(books, &new);

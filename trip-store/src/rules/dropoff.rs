@@ -6,10 +6,10 @@ use hexhail_dispatch::{fare, meter};
 use hexhail_protocol::{Code, Span, trip::*};
 
 use super::{
-    Class, Command,
+    Class, Command, check_market,
     entry::Entry,
     refuse, trails,
-    trips::{check_market, find_own, usable_quote, use_up},
+    trips::{find_own, usable_quote, use_up},
 };
 use crate::books::{Books, Halt};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hexhail_protocol::{DriverId, Name, Timestamp, id::Subject, trip::*};
 
-use super::{payments, trails};
+use super::{operator, payments, trails};
 use crate::books::Books;
 
 pub struct Entry {
@@ -30,8 +30,7 @@ impl Entry {
     }
 
     pub fn made_by(trip: &Trip, actor: &Actor) -> Self {
-        let operator = if let Actor::Ops(who) = actor { Some(who.clone()) } else { None };
-        Self { operator, ..Self::new(trip) }
+        Self { operator: operator(actor), ..Self::new(trip) }
     }
 
     /// Takes the trip's driver off it, if it has one.

@@ -9,7 +9,7 @@ use hexhail_protocol::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Class, Command, check_limit, not_found, refuse, trips::key_reused};
+use super::{Class, Command, check_limit, key_reused, not_found, refuse};
 use crate::{
     books::{Books, Halt},
     record::{DriverProfile, ListingKey, Provider, write_json},

@@ -16,7 +16,7 @@ pub mod trails;
 mod trips;
 mod unlocks;
 
-use hexhail_protocol::{Code, Name, Problem, trip::*};
+use hexhail_protocol::{Code, Name, Problem, id::Subject, trip::*};
 
 #[cfg(test)]
 pub use self::entry::bare_event;
@@ -73,6 +73,22 @@ fn refuse<T>(code: Code, detail: impl ToString) -> Result<T, Halt> {
 /// The same for what is someone else's as for what is not there.
 fn not_found(what: &str) -> Problem {
     Code::NotFound.because(format!("there is no such {what}"))
+}
+
+fn key_reused<T>() -> Result<T, Halt> {
+    refuse(Code::KeyReused, "Idempotency-Key: it was used with another body")
+}
+
+fn check_market(field: &str, market: &Name, wanted: &Name) -> Result<(), Halt> {
+    if market == wanted {
+        return Ok(());
+    }
+    refuse(Code::Invalid, format!("{field}: it is of the market {market}, and not of {wanted}"))
+}
+
+/// Whom an event names, if ops made the change.
+fn operator(actor: &Actor) -> Option<Subject> {
+    if let Actor::Ops(who) = actor { Some(who.clone()) } else { None }
 }
 
 fn check_epoch(books: &Books, market: &Name, epoch: u64) -> Result<(), Halt> {

@@ -10,8 +10,8 @@ use hexhail_protocol::{
 };
 
 use super::{
-    Class, Command, check_epoch, check_move, entry::Entry, not_found, offers, payments, refuse,
-    trails, unlocks,
+    Class, Command, check_epoch, check_market, check_move, entry::Entry, key_reused, not_found,
+    offers, payments, refuse, trails, unlocks,
 };
 use crate::{
     books::{Books, Halt},
@@ -58,13 +58,6 @@ pub fn use_up(books: &mut Books, quote: &Arc<Quote>) {
     books.put(SavedQuote { id: quote.id.clone(), quote: Arc::clone(quote), used: true });
 }
 
-pub fn check_market(field: &str, market: &Name, wanted: &Name) -> Result<(), Halt> {
-    if market == wanted {
-        return Ok(());
-    }
-    refuse(Code::Invalid, format!("{field}: it is of the market {market}, and not of {wanted}"))
-}
-
 /// A [`Confirm`], with the rider's profile if another shard had to be asked for it.
 pub struct Request(pub Confirm, pub Option<Arc<Profile>>);
 
@@ -102,10 +95,6 @@ impl Command for Request {
         let entry = Entry { amount: Some(quote.amount), ..Entry::new(&trip) };
         Ok(entry.post(books, EventKind::TripRequested, Party::Rider))
     }
-}
-
-pub fn key_reused<T>() -> Result<T, Halt> {
-    refuse(Code::KeyReused, "Idempotency-Key: it was used with another body")
 }
 
 pub fn check_idle(books: &Books, market: &Name, rider: &RiderId) -> Result<(), Halt> {

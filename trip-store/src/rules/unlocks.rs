@@ -12,7 +12,7 @@ use hexhail_protocol::{
 use super::{
     Class, Command,
     entry::{Entry, driver},
-    offers, payments, refuse, trails, trips,
+    key_reused, offers, payments, refuse, trails, trips,
 };
 use crate::{
     books::{Books, Halt},
@@ -26,7 +26,7 @@ const NO_PATIENCE: Patience =
 fn first_result(books: &mut Books, market: &Name, terms: &Terms) -> Result<Option<TripId>, Halt> {
     let key = (market.clone(), terms.rider.clone(), terms.key.clone());
     match books.get::<Confirmation>(&key)? {
-        Some(first) if !terms.made(&first.quote) => trips::key_reused(),
+        Some(first) if !terms.made(&first.quote) => key_reused(),
         first => Ok(first.map(|first| first.trip.clone())),
     }
 }
@@ -69,7 +69,7 @@ impl Command for Ride {
                 return Ok(offers::attempt(books, None, trip, claim));
             }
             // Another unlock won the key, so this vehicle must stay shut.
-            Some(_) => return trips::key_reused(),
+            Some(_) => return key_reused(),
             None => {}
         }
         let rider_profile = rider_profile?.map(|kept| Arc::clone(&kept.profile)).or(self.1.clone());
