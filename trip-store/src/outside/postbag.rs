@@ -12,7 +12,7 @@ use hexhail_protocol::{
 };
 
 use super::Retries;
-use crate::rules::oversight::Progress;
+use crate::rules::webhooks::Progress;
 
 /// Past this the log is left unread, on disk.
 const EVENTS_MAX: usize = 8192;

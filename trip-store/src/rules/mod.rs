@@ -9,12 +9,13 @@ mod entry;
 mod listings;
 mod notes;
 mod offers;
-pub mod oversight;
+mod oversight;
 pub mod payments;
 mod reads;
 pub mod trails;
 mod trips;
 mod unlocks;
+pub mod webhooks;
 
 use hexhail_protocol::{Code, Name, Problem, id::Subject, trip::*};
 
