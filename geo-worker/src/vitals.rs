@@ -1,4 +1,5 @@
-//! What a worker tells a scrape. All but two counts, kept by the batch, is read when asked.
+//! What a worker tells a scrape. Only pings and searches are counted here: the rest is read when
+//! asked.
 
 use std::sync::Arc;
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Connection, MemoryDisk, Outside, StoreError};
 
-pub const SHARDS_MAX: usize = 64;
+const SHARDS_MAX: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct StoreConfig {

@@ -1,4 +1,4 @@
-//! Hexhail's durable store of trips, bookings and of the cluster record.
+//! Hexhail's durable store of trips, bookings and the cluster record.
 //!
 //! Each market lives in one shard, and a shard has one writer. The writer decides commands by the
 //! pure `rules`, on its `books`; commits many at once to a `ledger`, which is sled, PostgreSQL or

@@ -26,7 +26,7 @@ pub struct Carried {
     refusal: Option<(Verdict, Timestamp)>,
 }
 
-/// A guest is a driver who is held here, in a slot that is not owned.
+/// The slice's slots. A guest is a driver who is held here, in a slot that is not owned.
 #[derive(Debug)]
 pub(super) struct Tenure {
     owned: SlotSet,

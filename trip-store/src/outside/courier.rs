@@ -101,7 +101,7 @@ struct Courier<'a> {
 pub async fn run(service: Arc<Service>, shard: usize, endpoint: Arc<Endpoint>) {
     let (node, shard, endpoint) = (&service.node, &service.shards[shard], &*endpoint);
     loop {
-        // Each spell as the writer starts again from the cursors.
+        // Each tenure as the writer starts again from the cursors.
         let bag = Mutex::new(Postbag::new(endpoint.config.name.clone(), endpoint.config.retries()));
         let courier = Courier { node, shard, endpoint, bag, filled: Notify::new() };
         tokio::select! {

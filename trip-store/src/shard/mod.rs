@@ -35,7 +35,7 @@ use crate::{
 
 /// Commands that may wait for the writer. New business gets only half, so that trips under way
 /// can finish however many riders ask.
-pub const QUEUE_MAX: usize = 8192;
+const QUEUE_MAX: usize = 8192;
 /// How often a process that is not the writer asks whether it may be.
 const ACQUIRE_EVERY: Duration = Duration::from_millis(250);
 const ACQUIRE_PATIENCE: Duration = Duration::from_secs(10);
@@ -57,7 +57,7 @@ pub enum Role {
     Stopped,
 }
 
-/// One spell as the writer, under one fence.
+/// The time for which this process is the writer under one fence.
 pub struct Tenure {
     term: Term,
     queue: mpsc::Sender<Box<dyn Job>>,

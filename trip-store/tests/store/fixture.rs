@@ -5,7 +5,7 @@
 //! `fill`, and writes a folder of its own:
 //!
 //! ```text
-//! FIXTURE=0.2 cargo test -p hexhail-trip-store writes_a_fixture -- --ignored
+//! FIXTURE=0.3 cargo test -p hexhail-trip-store writes_a_fixture -- --ignored
 //! ```
 
 use std::{
