@@ -17,7 +17,6 @@ pub use self::{
 };
 use self::{traffic::Traffic, watch::Watch};
 use crate::cluster::{Cluster, Shape};
-pub(crate) use crate::interrupt::unless_interrupted;
 
 /// Calm that is watched before the fault.
 const BASELINE: Duration = Duration::from_secs(1);

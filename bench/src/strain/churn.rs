@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{memory::Memory, ride::Ride};
 use crate::{
-    faults::unless_interrupted,
     fleet::Random,
     load::{
         self, Outcome,
@@ -78,7 +77,7 @@ pub struct Report {
 
 pub async fn run(exe: &Path, sets: &[String], args: &Args) -> Result<Report> {
     let mut cluster = super::start(exe, &[], sets).await?;
-    let report = unless_interrupted(churn(&cluster.client()?, args)).await;
+    let report = churn(&cluster.client()?, args).await;
     cluster.check_alive().and(report)
 }
 

@@ -16,7 +16,6 @@ use super::{
     ride::Ride,
 };
 use crate::{
-    faults::unless_interrupted,
     load::{
         self, Outcome,
         runner::{self, Schedule, Timing},
@@ -99,7 +98,7 @@ pub async fn run(exe: &Path, sets: &[String], args: &Args) -> Result<Report> {
     for &kind in if args.only.is_empty() { Kind::value_variants() } else { &args.only } {
         let mut cluster = super::start(exe, &SETTINGS, sets).await?;
         let ops = cluster.client()?;
-        let row = unless_interrupted(strain(&ops, &cluster.urls()[0], kind, args)).await;
+        let row = strain(&ops, &cluster.urls()[0], kind, args).await;
         rows.push(cluster.check_alive().and(row)?);
     }
     Ok(Report { misses: rows.iter().flat_map(Row::misses).collect(), rows })
