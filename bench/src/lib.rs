@@ -1,5 +1,5 @@
 //! Load, replay, comparison and fault benchmarks for Hexhail, and the demo's city. They reach a
-//! cluster only as its users do, through the SDK.
+//! cluster only as its users do, through its public interfaces.
 
 pub mod city;
 pub mod cluster;

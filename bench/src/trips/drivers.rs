@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use hexhail_client::{Client, Connection, Error, Transport};
+use hexhail_client::{Client, Connection, Error};
 use hexhail_protocol::{
     auth::Role,
     ping::{Duty, Ping},
@@ -71,11 +71,7 @@ impl Drivers {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             ticks
         };
-        let transport = match via {
-            Via::Quic => Some(Transport::Quic),
-            Via::Ws => Some(Transport::WebSocket),
-            Via::Feed | Via::Http => None,
-        };
+        let transport = via.transport();
         if transport.is_none() {
             tasks.spawn(Arc::clone(&this).read_log(end_of_log(&this.ops).await?));
         }

@@ -28,7 +28,7 @@ use crate::{
         self, Latencies, Load, Outcome, Stage,
         runner::{Caller, Schedule},
     },
-    output::{fact, figure, table},
+    output::{breakdown, fact, figure, figures, table},
     session::{Depot, caller, set_up},
 };
 
@@ -198,21 +198,18 @@ impl Report {
 
     fn text(&self) -> String {
         let rides = &self.rides;
-        let ms = |all: &[Option<f64>]| {
-            all.iter().map(|ms| figure(*ms, 1)).collect::<Vec<_>>().join(" / ")
-        };
         table([
             fact("Drivers", rides.drivers),
             fact("Rides", format!("{} in {:.1} s", rides.ops, rides.duration_s)),
-            fact("Errors", crate::output::breakdown(&rides.errors_by_reason)),
+            fact("Errors", breakdown(&rides.errors_by_reason)),
             fact("Rides per second", figure(Some(rides.ops_per_s), 0)),
             fact("Steps per second", figure(Some(self.steps_per_s), 0)),
             fact("Steps per server CPU-second", figure(self.steps_per_server_cpu_s, 0)),
             fact(
                 "Confirm to offer, p50 / p95 / p99, ms",
-                ms(&[rides.p50_ms, self.p95_ms, rides.p99_ms]),
+                figures(&[rides.p50_ms, self.p95_ms, rides.p99_ms], 1),
             ),
-            fact("Whole ride, p50 / p99, ms", ms(&[self.ride_p50_ms, self.ride_p99_ms])),
+            fact("Whole ride, p50 / p99, ms", figures(&[self.ride_p50_ms, self.ride_p99_ms], 1)),
             fact("Oldest fix at an accept, s", figure(Some(self.fix_age_max_s), 1)),
             fact("Server CPU, s", figure(rides.server_cpu_s, 2)),
             fact("Generator CPU, s", figure(Some(rides.generator_cpu_s), 2)),
