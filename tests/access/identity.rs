@@ -95,10 +95,6 @@ async fn start_with(keys: &[&Key], settings: &[&str]) -> (Scene, Arc<Mutex<Provi
     (Scene::start(1, &[&trust, settings].concat()).await, provider)
 }
 
-async fn status_of(user: &User) -> u16 {
-    user.post("/v1/tickets", json!({})).await.status
-}
-
 #[tokio::test]
 async fn a_providers_token_counts_only_as_far_as_the_settings_trust_it() {
     let (rsa, key) = (Key::rsa("r"), Key::elliptic("e"));

@@ -8,10 +8,6 @@ use tokio::time::timeout;
 
 use crate::{scene::*, support::*};
 
-async fn status_of(user: &User) -> u16 {
-    user.post("/v1/tickets", json!({})).await.status
-}
-
 /// Restarts the second gateway while the store is down, and then the store.
 async fn restart(scene: &mut Scene, anyone: &User) {
     scene.cluster.signal("store", Signal::KILL).unwrap();

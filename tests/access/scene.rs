@@ -1,14 +1,9 @@
 //! A rider, a driver and a trip between them.
 
-use std::time::Duration;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-/// For what happens in a moment, on a machine that may be very busy.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// So that nothing runs out while a test looks on.
 const UNHURRIED: [&str; 5] = [
@@ -85,6 +80,11 @@ impl Scene {
         }
         format!("/v1/trips/{trip}")
     }
+}
+
+/// What a call that any role may make is answered.
+pub async fn status_of(user: &User) -> u16 {
+    user.post("/v1/tickets", json!({})).await.status
 }
 
 pub async fn ticket(user: &User) -> String {

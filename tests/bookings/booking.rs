@@ -149,8 +149,7 @@ async fn a_cancelled_booking_lets_its_driver_have_the_trip_that_is_waiting() {
     driver.answer(&booking, "accept").await.expect(200);
     let trip = rider.hail(P).await;
     let refused = async || {
-        let page = city.ops.request(reqwest::Method::GET, "/metrics").send().await.unwrap();
-        let page = page.text().await.unwrap();
+        let page = city.ops.metrics().await;
         let mut samples = page.lines().filter(|line| !line.starts_with('#'));
         samples.any(|line| line.contains("claims_lost") && !line.ends_with(" 0"))
     };

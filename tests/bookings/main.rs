@@ -7,7 +7,7 @@ mod agency;
 mod booking;
 mod charging;
 #[allow(dead_code, reason = "the trips' tests use the rest")]
-#[path = "../trips/city.rs"]
+#[path = "../support/city.rs"]
 mod city;
 mod listing;
 #[path = "../support/mod.rs"]

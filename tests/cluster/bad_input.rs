@@ -5,9 +5,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-const PING: &str = "/v1/drivers/me/locations";
-const FLEET: &str = "/v1/fleet/locations";
-
 #[tokio::test]
 async fn bad_input_is_refused_by_name_and_changes_nothing() {
     let mut cluster = start(Shape::default(), &["location.ping_burst=1000"]).await;

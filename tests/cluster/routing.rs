@@ -74,7 +74,7 @@ async fn hail_the_quicker_car(ops: &User) -> Value {
 }
 
 async fn falls_back(ops: &User) -> bool {
-    let metrics = ops.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+    let metrics = ops.metrics().await;
     metrics.contains(r#"hexhail_dispatch_routing_fallback{market="default"} 1"#)
 }
 

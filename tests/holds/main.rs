@@ -3,7 +3,7 @@
 //! Those that need PostgreSQL or the GBFS validator are ignored unless asked for:
 //! `cargo test --test holds -- --include-ignored`.
 
-#[path = "../trips/city.rs"]
+#[path = "../support/city.rs"]
 #[allow(dead_code, reason = "it also has the calls of a hailed ride")]
 mod city;
 mod faults;

@@ -40,8 +40,7 @@ impl City {
 
     /// The sum of the samples of `metric` that have `label`.
     pub async fn metric(&self, metric: &str, label: &str) -> u64 {
-        let page = self.ops.request(Method::GET, "/metrics").send().await.unwrap();
-        let page = page.text().await.unwrap();
+        let page = self.ops.metrics().await;
         let samples = page.lines().filter(|line| line.starts_with(metric) && line.contains(label));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }

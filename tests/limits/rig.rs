@@ -18,10 +18,7 @@ use tokio::{
 
 use crate::support::*;
 
-pub const PING: &str = "/v1/drivers/me/locations";
-pub const FLEET: &str = "/v1/fleet/locations";
 pub const MIB: usize = 1 << 20;
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Rig {
     pub cluster: Cluster,

@@ -151,15 +151,7 @@ async fn subscribers_that_never_read_cost_bounded_memory_and_hold_up_nobody() {
         heard.contains("event: position") && heard.contains(r#""status":"completed""#),
         "{heard}"
     );
-    let page = city
-        .ops
-        .request(reqwest::Method::GET, "/metrics")
-        .send()
-        .await
-        .unwrap()
-        .text()
-        .await
-        .unwrap();
+    let page = city.ops.metrics().await;
     let dropped = page
         .lines()
         .find_map(|it| it.strip_prefix(r#"hexhail_gateway_ping_log_total{outcome="dropped"} "#));

@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
-use std::{net::SocketAddr, path::Path, process::Output};
+use std::{net::SocketAddr, path::Path, process::Output, time::Duration};
 
 pub use hexhail_bench::cluster::{Cluster, Shape, Signal};
 use hexhail_protocol::link::tls;
@@ -10,6 +10,12 @@ use reqwest::{Method, header::HeaderMap};
 use serde_json::{Value, json};
 
 pub const EXE: &str = env!("CARGO_BIN_EXE_hexhail");
+
+pub const PING: &str = "/v1/drivers/me/locations";
+pub const FLEET: &str = "/v1/fleet/locations";
+
+/// For what takes a moment, on a machine that may be very busy.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Berlin, a point 111.2 m north of it, and one 20 km north.
 pub const P: (f64, f64) = (52.520, 13.405);
@@ -127,10 +133,15 @@ impl User {
         send(self.request(Method::POST, path).json(&body)).await
     }
 
+    /// The page of metrics. `self` must be ops.
+    pub async fn metrics(&self) -> String {
+        self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap()
+    }
+
     /// A driver's ping at `at`, with the fields of `extra`. Returns the verdict.
     pub async fn ping(&self, at: (f64, f64), mut extra: Value) -> String {
         (extra["lat"], extra["lng"]) = (at.0.into(), at.1.into());
-        let reply = self.post("/v1/drivers/me/locations", extra).await;
+        let reply = self.post(PING, extra).await;
         assert_eq!(reply.status, 204, "{reply:?}");
         reply.header("hexhail-ping").into()
     }
@@ -139,7 +150,7 @@ impl User {
     pub async fn place(&self, cars: impl IntoIterator<Item = (String, (f64, f64))>) {
         let pings =
             cars.into_iter().map(|(id, (lat, lng))| json!({"id": id, "lat": lat, "lng": lng}));
-        let receipt = self.post("/v1/fleet/locations", pings.collect()).await.expect(200);
+        let receipt = self.post(FLEET, pings.collect()).await.expect(200);
         assert_eq!(receipt["rejected"], json!([]));
     }
 

@@ -4,6 +4,7 @@
 //! `cargo test --test trips -- --include-ignored`.
 
 mod bench;
+#[path = "../support/city.rs"]
 mod city;
 mod faults;
 mod offers;

@@ -99,9 +99,8 @@ pub async fn ops_assign_complete_and_cancel(back_end: BackEnd) {
         assert_eq!(near.act(&second, "cancel").await.expect(200)["status"], "matching");
     }
     assert_eq!(near.read(&second).await.refusal(), (404, "not_found"));
-    let scrape = async || city.ops.request(reqwest::Method::GET, "/metrics").send().await.unwrap();
     let waiting = "hexhail_dispatch_matching_trips{market=\"default\"} 1";
-    until("the gauge", async || scrape().await.text().await.unwrap().contains(waiting)).await;
+    until("the gauge", async || city.ops.metrics().await.contains(waiting)).await;
     assert_eq!(city.ops.act(&second, "cancel").await.expect(200)["cancellation"]["by"], "ops");
 
     far.act(&first, "arriving").await.expect(200);

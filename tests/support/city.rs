@@ -14,9 +14,6 @@ use tokio::{
 
 use crate::support::*;
 
-/// For what takes a moment, on a machine that may be very busy.
-const PATIENCE: Duration = Duration::from_secs(60);
-
 /// Nothing runs out by itself, unless a test shortens it.
 const UNHURRIED: [&str; 6] = [
     "location.stale_after=1h",
