@@ -93,6 +93,11 @@ impl Occupancy {
         self.inside.retain(|name, _| zones.0.iter().any(|zone| zone.name == *name));
     }
 
+    /// Forgets drivers who have not left, but are another's to watch.
+    pub fn forget_unless(&mut self, stays: impl Fn(&DriverId) -> bool) {
+        self.inside.values_mut().for_each(|drivers| drivers.retain(|driver, _| stays(driver)));
+    }
+
     fn applied(&mut self, events: Vec<ZoneEvent>) -> Vec<ZoneEvent> {
         events.iter().for_each(|event| self.apply(event));
         events

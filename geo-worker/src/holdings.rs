@@ -14,7 +14,13 @@ use hexhail_protocol::{
 };
 use hexhail_ring::{View, placement::Placement};
 
-use crate::{claims::Claims, handoff::Parcel, lookout::Lookouts, slice::Slice, trails::Trails};
+use crate::{
+    claims::{Claims, is_next},
+    handoff::Parcel,
+    lookout::Lookouts,
+    slice::Slice,
+    trails::Trails,
+};
 
 pub(crate) struct Holdings {
     pub name: Name,
@@ -110,7 +116,7 @@ impl Holdings {
         if after == before && self.view.ring.epoch == older.ring.epoch {
             return;
         }
-        self.adopt_holds(&older);
+        self.drop_what_moved(&older);
         let closes =
             matches!((before, after), (Some(Step::Copying(a)), Some(Step::Closing(b))) if a == b);
         let other_side = self.view.ring.handoff.as_ref().filter(|_| after.is_some());
@@ -143,6 +149,21 @@ impl Holdings {
         if self.is_open() {
             self.claims.trust.inherit();
         }
+    }
+
+    /// Drops whatever another worker may have had in its care since `older`, or has now. It would
+    /// be out of date if the slot came back.
+    fn drop_what_moved(&mut self, older: &View) {
+        let (before, after) = (older.ring.epoch, self.view.ring.epoch);
+        let unbroken = after == before || is_next(before, after);
+        let bequeathing = matches!(self.step(), Some(Step::Closing(_)));
+        let (view, name) = (Arc::clone(&self.view), self.name.clone());
+        let stays = |market: &Name, id: &str| {
+            let was_ours = unbroken && older.owner(market, id) == Some(&name);
+            was_ours && (bequeathing || view.owner(market, id) == Some(&name))
+        };
+        self.drop_claims_unless(stays);
+        self.lookouts.forget_unless(stays);
     }
 
     fn serves(&self) -> bool {

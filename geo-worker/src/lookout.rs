@@ -77,6 +77,12 @@ impl Lookouts {
         }
     }
 
+    pub fn forget_unless(&mut self, stays: impl Fn(&Name, &str) -> bool) {
+        for (market, lookout) in &mut self.0 {
+            lookout.inside.forget_unless(|driver| stays(market, driver.as_str()));
+        }
+    }
+
     /// Says whether to start [`send`].
     #[inline]
     pub fn observe(&mut self, reports: &Reports, verdicts: &[Verdict]) -> bool {
@@ -93,6 +99,13 @@ impl Lookouts {
         }
         lookout.starts_sending()
     }
+
+    /// `None` ends the sending.
+    pub fn take_unsent(&mut self, market: &Name) -> Option<Vec<(Timestamp, ZoneEvent)>> {
+        let lookout = self.0.get_mut(market)?;
+        lookout.sending = !lookout.unsent.is_empty();
+        lookout.sending.then(|| lookout.unsent.drain(..).collect())
+    }
 }
 
 impl Lookout {
@@ -108,12 +121,7 @@ impl Lookout {
 
 /// Delivers a market's crossings in order, until there are none left.
 pub(crate) async fn send(worker: Arc<Shared>, market: Name) {
-    let next = |holdings: &mut Holdings| {
-        let lookout = holdings.lookouts.0.get_mut(&market)?;
-        lookout.sending = !lookout.unsent.is_empty();
-        lookout.sending.then(|| lookout.unsent.drain(..).collect())
-    };
-    while let Some(events) = worker.with(next) {
+    while let Some(events) = worker.with(|holdings| holdings.lookouts.take_unsent(&market)) {
         let call = Crossings { market: market.clone(), events };
         loop {
             match worker.router.ask_owner(&market, market.as_str(), &call).await {

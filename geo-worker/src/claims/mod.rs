@@ -75,7 +75,7 @@ pub(crate) fn fence(epoch: Epoch) -> u64 {
 
 /// Whether `after` is the very next epoch. In one that was missed, a slot may have gone elsewhere
 /// and come back.
-fn is_next(before: Epoch, after: Epoch) -> bool {
+pub(crate) fn is_next(before: Epoch, after: Epoch) -> bool {
     after == Epoch { number: before.number + 1, ..before }
 }
 
@@ -173,6 +173,14 @@ impl Holdings {
         }
         let admitted = self.is_admitted();
         self.claims.trust.adopt(&self.view, admitted, now);
+    }
+
+    /// A lease that is dropped is either its heir's, or ruled out by the next owner's fence.
+    pub fn drop_claims_unless(&mut self, stays: impl Fn(&Name, &str) -> bool) {
+        let gone = self.claims.leases.extract_if(.., |(market, id), _| !stays(market, id.as_str()));
+        let gone: Vec<_> = gone.map(|(key, _)| key).collect();
+        gone.iter().for_each(|(market, id)| self.mark(market, id));
+        self.drop_holds_unless(stays);
     }
 
     /// Whether every claim on this driver is known here.

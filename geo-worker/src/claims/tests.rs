@@ -1,9 +1,9 @@
 use hexhail_protocol::{
     Point,
     keeper::Step,
-    ping::{Fix, Heading, ProductCode, Report},
+    ping::{Fix, Heading, ProductCode, Report, Reports, Verdict},
     ring::{Generation, Handoff, Layout, Member, Ring, Weight, Wish},
-    settings::{Edition, Settings},
+    settings::{Edition, Settings, marketplace::Zone},
     trip::Busy,
     worker::Among,
 };
@@ -66,10 +66,13 @@ pub fn ping(holdings: &mut Holdings, id: &DriverId, duty: Duty) {
 }
 
 pub fn ping_as(holdings: &mut Holdings, id: &DriverId, duty: Duty, vehicle: Vehicle) {
+    holdings.slice(&market()).apply(&[report(id, duty, vehicle)], now(), now(), &mut Vec::new());
+}
+
+fn report(id: &DriverId, duty: Duty, vehicle: Vehicle) -> Report {
     let fix =
         Ok(Fix { point: Point::new(1.0, 1.0).unwrap(), heading: Heading::UNKNOWN, age: None });
-    let report = Report { id: id.clone(), fix, duty, vehicle, follows: false };
-    holdings.slice(&market()).apply(&[report], now(), now(), &mut Vec::new());
+    Report { id: id.clone(), fix, duty, vehicle, follows: false }
 }
 
 pub fn bid(id: u64, driver: &DriverId) -> Bid {
@@ -209,4 +212,28 @@ fn a_restored_store_is_believed_whatever_its_versions() {
     assert!(!owner.knows_claims_on(&market(), &id, now()));
     owner.take_record(&record(&id, 2, true));
     assert!(!is_listed(&mut owner, &id));
+}
+
+#[test]
+fn a_lease_and_a_place_in_a_zone_are_forgotten_once_the_heir_has_them() {
+    let area = r#"{"type": "Polygon", "coordinates": [[[0,0], [2,0], [2,2], [0,2], [0,0]]]}"#;
+    let (mut donor, id) = lone_worker_and_driver();
+    let mut settings = Settings::default();
+    settings.markets[0].zones.push(Zone { name: Name::known("z"), area: area.into(), queue: true });
+    donor.configure(Arc::new(Edition::new(settings, None, now())), now());
+    let enters = |donor: &mut Holdings| {
+        let reports = vec![report(&id, Duty::Available, Vehicle::default())];
+        let batch = Reports { market: market(), arrived: now(), reports };
+        donor.lookouts.observe(&batch, &[Verdict::Applied]);
+        donor.lookouts.take_unsent(&market()).is_some()
+    };
+    assert!(enters(&mut donor) && !enters(&mut donor));
+    donor.grant(&bid(1, &id), now()).unwrap();
+
+    let closing = Handoff::Closing { id: 1, previous: layout(&["w1"]) };
+    donor.adopt(view(2, &["w2"], Some(closing)), now());
+    assert!(matches!(donor.bequests(&Name::known("w2"))[..], [Bequest::Lease(_)]));
+    donor.adopt(view(2, &["w2"], None), now());
+    assert_eq!(donor.claims.of(&market(), &id).claim, None);
+    assert!(enters(&mut donor));
 }

@@ -15,8 +15,7 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 use quinn::{
-    AckFrequencyConfig, Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig,
-    TransportConfig,
+    Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, TransportConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use tokio::{
@@ -37,8 +36,6 @@ const STREAMS_MAX: u32 = 256;
 /// Where the path has jumbo frames, as loopback does, packets this large cost far less by the byte.
 /// quinn hands the kernel ten at once, and those must fit in 64 KiB.
 const PACKET_BYTES_MAX: u16 = 6400;
-/// An acknowledgement can nearly always ride on a reply or on the next call, if it may wait.
-const PACKETS_PER_ACK: u32 = 8;
 /// Unread bytes that one peer may have us hold.
 const WINDOW_BYTES: u32 = 16 << 20;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -137,10 +134,8 @@ impl Drop for QuicHost {
 }
 
 fn transport() -> TransportConfig {
-    let (mut transport, mut acks) = (TransportConfig::default(), AckFrequencyConfig::default());
-    acks.ack_eliciting_threshold(PACKETS_PER_ACK.into());
+    let mut transport = TransportConfig::default();
     transport
-        .ack_frequency_config(Some(acks))
         .max_concurrent_bidi_streams(0_u32.into())
         .max_concurrent_uni_streams(STREAMS_MAX.into())
         .mtu_discovery_config(large_packets())

@@ -17,15 +17,13 @@ use hexhail_protocol::{
     Code, DriverId, Name, Point, Problem, Span, Timestamp,
     hold::{Held, HoldCounts, Pick, RIDERS, Reservation, TakeVehicle},
     id::RiderId,
-    keeper::Step,
     ring::Slot,
     trip::HoldId,
 };
-use hexhail_ring::View;
 use serde::{Deserialize, Serialize};
 
 use self::{riders::Tab, unlocks::Unlock};
-use super::{is_next, standings::Standing};
+use super::standings::Standing;
 use crate::holdings::Holdings;
 
 /// A hold that was asked for this recently may not have reached its rider's tab yet.
@@ -233,16 +231,7 @@ impl Holdings {
         }
     }
 
-    /// Drops whatever another worker may have had in its care since `older`, or has now.
-    pub fn adopt_holds(&mut self, older: &View) {
-        let (before, after) = (older.ring.epoch, self.view.ring.epoch);
-        let unbroken = after == before || is_next(before, after);
-        let bequeathing = matches!(self.step(), Some(Step::Closing(_)));
-        let (view, name) = (&self.view, Some(&self.name));
-        let stays = |market: &Name, id: &str| {
-            let was_ours = unbroken && older.owner(market, id) == name;
-            was_ours && (bequeathing || view.owner(market, id) == name)
-        };
+    pub(super) fn drop_holds_unless(&mut self, stays: impl Fn(&Name, &str) -> bool) {
         let Holds { holds, unlocks, tabs, .. } = &mut self.claims.holds;
         tabs.retain(|rider, _| stays(&RIDERS, rider.as_str()));
         let gone = |(market, id): &Key| !stays(market, id.as_str());
