@@ -8,17 +8,20 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use hexhail_protocol::ping::{Reports, Verdict};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
     task::yield_now,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout_at},
 };
 
 use crate::shared::Shared;
 
-/// Timers may add up to a millisecond to this.
+/// Pings whose verdicts nobody waits for leave no more often than this, which a fix can well spare.
+const LEISURE: Duration = Duration::from_millis(20);
+/// For pings that are waited for. Timers may add up to a millisecond to this.
 const LINGER: Duration = Duration::from_millis(1);
 /// Waiting must gather this many pings on average to be worth it.
 const WORTHWHILE: usize = 12;
@@ -32,6 +35,7 @@ const REST: Duration = Duration::from_millis(200);
 pub struct Gatherer {
     batches: Mutex<Vec<Batch>>,
     begun: Notify,
+    awaited: Notify,
 }
 
 struct Batch {
@@ -60,6 +64,7 @@ impl Gatherer {
         reports.reports.first()?;
         let (caller, verdict) = oneshot::channel();
         self.add(reports, Ticket::Call(caller));
+        self.awaited.notify_one();
         Some(verdict.await.unwrap_or(Verdict::Unavailable))
     }
 
@@ -71,6 +76,49 @@ impl Gatherer {
         }
         self.add(reports, Ticket::Stream(Arc::clone(tally)));
         Ok(())
+    }
+
+    /// A stream's refusal, or if the verdict is `awaited`, how many have been applied once it is in.
+    pub fn poll(
+        &self,
+        tally: &Tally,
+        context: &Context,
+        awaited: bool,
+    ) -> Poll<Result<u64, Verdict>> {
+        let mut counts = tally.0.lock();
+        if let Some(refusal) = counts.refusal.take() {
+            return Poll::Ready(Err(refusal));
+        }
+        if awaited && !counts.judging {
+            return Poll::Ready(Ok(counts.applied));
+        }
+        if !mem::replace(&mut counts.awaited, awaited) && awaited {
+            self.awaited.notify_one();
+        }
+        counts.session.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+        Poll::Pending
+    }
+
+    /// Waits until it is time to send, and takes what has gathered.
+    async fn next(&self, pace: &mut Pace) -> Vec<Batch> {
+        self.begun.notified().await;
+        let due = pace.last_left + LEISURE;
+        let is_early = Instant::now() < due;
+        let at_leisure = is_early && timeout_at(due, self.awaited.notified()).await.is_err();
+        // Either lets the connections that have something to read go first.
+        if pace.lingers() && !at_leisure {
+            sleep(LINGER).await
+        } else {
+            yield_now().await
+        }
+        let mut batches = self.batches.lock();
+        // Whoever has been waiting is served by these.
+        self.awaited.notified().now_or_never();
+        pace.last_left = Instant::now();
+        if !at_leisure {
+            pace.note(batches.iter().map(|batch| batch.tickets.len()).sum(), pace.last_left);
+        }
+        mem::take(&mut batches)
     }
 
     fn add(&self, mut reports: Reports, ticket: Ticket) {
@@ -94,15 +142,7 @@ impl Gatherer {
 pub async fn run(shared: Arc<Shared>) {
     let mut pace = Pace::new(Instant::now());
     loop {
-        shared.gatherer.begun.notified().await;
-        // Either lets the connections that have something to read go first.
-        if pace.lingers() {
-            sleep(LINGER).await
-        } else {
-            yield_now().await
-        }
-        let batches = mem::take(&mut *shared.gatherer.batches.lock());
-        pace.note(batches.iter().map(|batch| batch.tickets.len()).sum(), Instant::now());
+        let batches = shared.gatherer.next(&mut pace).await;
         batches.into_iter().for_each(|batch| shared.spawn(judge(Arc::clone(&shared), batch)));
     }
 }
@@ -122,11 +162,12 @@ struct Pace {
     /// The pings of the last two milliseconds or so, and when that began.
     recent: (usize, Instant),
     rests_until: Instant,
+    last_left: Instant,
 }
 
 impl Pace {
     fn new(now: Instant) -> Self {
-        Self { credit: 0, recent: (0, now), rests_until: now }
+        Self { credit: 0, recent: (0, now), rests_until: now, last_left: now }
     }
 
     fn lingers(&self) -> bool {
@@ -171,33 +212,26 @@ impl Tally {
     fn settle(&self, verdict: Verdict) {
         let mut counts = self.0.lock();
         counts.judging = false;
+        let awaited = mem::take(&mut counts.awaited);
         match verdict {
             Verdict::Applied => counts.applied += 1,
             refusal => counts.refusal = Some(refusal),
         }
-        if counts.awaited || counts.refusal.is_some() {
+        if awaited || counts.refusal.is_some() {
             counts.session.iter().for_each(Waker::wake_by_ref);
         }
-    }
-
-    /// A refusal, or if the verdict is `awaited`, how many have been applied once it is in.
-    pub fn poll(&self, context: &Context, awaited: bool) -> Poll<Result<u64, Verdict>> {
-        let mut counts = self.0.lock();
-        if let Some(refusal) = counts.refusal.take() {
-            return Poll::Ready(Err(refusal));
-        }
-        if awaited && !counts.judging {
-            return Poll::Ready(Ok(counts.applied));
-        }
-        counts.awaited = awaited;
-        counts.session.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
-        Poll::Pending
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use hexhail_protocol::{auth::Role, ping::Ping};
+
     use super::*;
+    use crate::{
+        caller::tests::{caller, edition, now},
+        pings::driver_reports,
+    };
 
     /// How many of a second's rounds linger, when `calls` gather in one that takes so long.
     fn lingering(calls: impl Fn(bool) -> (usize, u64)) -> usize {
@@ -220,17 +254,42 @@ mod tests {
         assert_eq!(lingering(|lingers| if lingers { (40, 2000) } else { (2, 100) }), 500);
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn a_ping_leaves_at_once_if_it_is_alone_or_waited_for_and_otherwise_with_others() {
+        let (gatherer, mut pace) = (Gatherer::default(), Pace::new(Instant::now()));
+        let (driver, context) = (caller(Role::Driver), Context::from_waker(Waker::noop()));
+        let ping = || driver_reports(&driver, &mut [Ping::default()], &edition(), now()).unwrap();
+        let mut wait = async |quiet_for, awaited| {
+            sleep(quiet_for).await;
+            let (tally, began) = (Arc::default(), Instant::now());
+            gatherer.hand_in(ping(), &tally).unwrap();
+            assert!(gatherer.poll(&tally, &context, awaited).is_pending());
+            assert_eq!(gatherer.next(&mut pace).await.len(), 1);
+            began.elapsed()
+        };
+        assert_eq!(wait(LEISURE, false).await, Duration::ZERO);
+        assert_eq!(wait(LEISURE / 4, false).await, LEISURE * 3 / 4);
+        assert_eq!(wait(LEISURE / 4, true).await, Duration::ZERO);
+        assert_eq!(wait(LEISURE, true).await, Duration::ZERO);
+        assert_eq!(wait(LEISURE / 4, false).await, LEISURE * 3 / 4);
+
+        let began = Instant::now();
+        assert!(gatherer.judge(ping()).now_or_never().is_none());
+        assert_eq!((gatherer.next(&mut pace).await.len(), began.elapsed()), (1, Duration::ZERO));
+    }
+
     #[test]
     fn a_stream_has_one_ping_judged_at_a_time_and_hears_every_refusal() {
         let (tally, context) = (Tally::default(), Context::from_waker(Waker::noop()));
+        let poll = |awaited| Gatherer::default().poll(&tally, &context, awaited);
         assert!(tally.begin() && !tally.begin());
-        assert_eq!(tally.poll(&context, true), Poll::Pending);
+        assert_eq!(poll(true), Poll::Pending);
         tally.settle(Verdict::Teleport);
         assert!(!tally.begin());
-        assert_eq!(tally.poll(&context, false), Poll::Ready(Err(Verdict::Teleport)));
+        assert_eq!(poll(false), Poll::Ready(Err(Verdict::Teleport)));
         assert!(tally.begin());
         tally.settle(Verdict::Applied);
-        assert_eq!(tally.poll(&context, false), Poll::Pending);
-        assert_eq!(tally.poll(&context, true), Poll::Ready(Ok(1)));
+        assert_eq!(poll(false), Poll::Pending);
+        assert_eq!(poll(true), Poll::Ready(Ok(1)));
     }
 }

@@ -92,7 +92,7 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
             };
             tokio::select! {
                 biased;
-                judged = poll_fn(|context| session.tally.poll(context, awaited)) => {
+                judged = poll_fn(|context| shared.gatherer.poll(&session.tally, context, awaited)) => {
                     session.on_judged(judged).await?;
                 }
                 notice = poll_fn(|context| hush.poll(context, &mut notice_or_timer)) => match notice {
@@ -115,7 +115,7 @@ pub async fn run(shared: &Shared, caller: Arc<Caller>, wire: &mut impl Wire) {
     let _: Result<(), Closed> = serve.await;
 
     // A phone may say `offline` and hang up at once.
-    while poll_fn(|context| session.tally.poll(context, true)).await.is_err()
+    while poll_fn(|context| shared.gatherer.poll(&session.tally, context, true)).await.is_err()
         || session.hand_in_next()
     {}
 }
@@ -244,7 +244,7 @@ impl<W: Wire> Session<'_, W> {
                 return Ok(());
             }
             Ok(None) => {
-                self.shared.metrics.unreadable(1);
+                self.shared.metrics.unsent(Verdict::Invalid, 1);
                 return self.send(Down::Rejected { reason: Verdict::Invalid }).await;
             }
             Err(problem) => problem,
