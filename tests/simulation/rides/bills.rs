@@ -17,6 +17,13 @@ pub struct Bill {
     pub owed: u64,
     /// What may have been taken on the way. More than is owed must have been given back.
     pub most: u64,
+    written_off: bool,
+}
+
+impl Bill {
+    pub fn new(owed: u64, most: u64) -> Self {
+        Self { owed, most, written_off: false }
+    }
 }
 
 pub type Bills = BTreeMap<PaymentId, Bill>;
@@ -48,7 +55,7 @@ pub fn of_trip(quote: &Quote, trip: &Trip) -> (PaymentId, Bill) {
     };
     let told = trip.final_amount.or(trip.cancellation.as_ref().map(|it| it.fee)).unwrap_or(0);
     assert_eq!(told, owed, "not priced by its frozen tariff: {trip:?}");
-    ((&trip.id).into(), Bill { owed, most: owed })
+    ((&trip.id).into(), Bill::new(owed, owed))
 }
 
 /// Works the queue of failed payments, as ops do.
@@ -95,7 +102,7 @@ pub async fn settle(app: &App, mut bills: Bills) -> Bills {
         let paid = payment.as_ref().map_or(0, |payment| payment.paid());
         if payment.as_ref().is_some_and(|it| it.status == PaymentStatus::WrittenOff) {
             assert!(app.judge.lock().written_off.contains(id), "nobody wrote off {id}");
-            bill.owed = paid;
+            (bill.owed, bill.written_off) = (paid, true);
         }
         assert_eq!(paid, bill.owed, "the wrong sum was collected: {payment:?}");
     }
@@ -110,7 +117,7 @@ pub fn audit(world: &World, bills: &Bills) {
         assert!(account.taken <= bill.most, "{id} was charged twice: {account:?}, {bill:?}");
         // Nothing can call back a refund that the vendor has yet to receive.
         let kept = account.taken - account.refunded;
-        let fair = kept..=kept + account.refunded_too_late;
+        let fair = kept..=kept + if bill.written_off { account.refunded_too_late } else { 0 };
         assert!(fair.contains(&bill.owed), "{id} has {account:?}, {bill:?}");
         assert_eq!(account.held, 0, "the card of {id} still holds money");
         world.count("charges", account.charges);

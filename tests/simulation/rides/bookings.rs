@@ -193,7 +193,7 @@ impl Agency {
             let owed = if booking.status == Confirmed { price } else { 0 };
             // Its provider may have been told only that it has since been cancelled.
             let most = if matches!(booking.status, Cancelled | Refunded) { price } else { owed };
-            bills.insert((&booking.id).into(), Bill { owed, most });
+            bills.insert((&booking.id).into(), Bill::new(owed, most));
         }
         all.iter().for_each(|booking| self.note(booking));
         self.app.world.count("bookings", all.len() as u64);

@@ -148,8 +148,9 @@ async fn read_back(crowd: &Crowd, settings: &Settings) {
     while let Some(page) = crowd.ask("listing bookings", &[], || ops.bookings(&query)).await {
         for booking in page.bookings {
             let holder = booking.provider_id.as_ref().map(|id| id.as_str().to_owned());
-            let owed = if booking.status == BookingStatus::Confirmed { booking.price } else { 0 };
-            let ending = Ending { holder, owed, price: Some(booking.price) };
+            // A hold may have been made by a late call, whose price no client was told.
+            let price = (booking.status == BookingStatus::Confirmed).then_some(booking.price);
+            let ending = Ending { holder, owed: price.unwrap_or(0), price };
             crowd.history().see(&booking, asked, crowd.now()).ending = Some(ending);
         }
         query.cursor = page.next_cursor;
