@@ -56,6 +56,8 @@ impl Device {
             .stream_receive_window((window_bytes / 4).into())
             .receive_window(window_bytes.into())
             .send_window(window_bytes.into())
+            // Calls then arrive whole and in turn, and not all at the end.
+            .send_fairness(false)
             .initial_rtt(Duration::from_millis(rtt_ms))
             .keep_alive_interval(Some(Duration::from_millis(keep_alive_ms)))
             .max_idle_timeout(Some(quinn::VarInt::from_u32(idle_ms).into()));

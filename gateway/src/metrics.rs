@@ -91,9 +91,15 @@ impl Metrics {
         self.ping_seconds.observe(took.as_secs_f64());
     }
 
-    /// Pings that were too broken to pass on.
-    pub fn unreadable(&self, count: usize) {
-        self.pings[Verdict::Invalid as usize].inc_by(count as u64);
+    /// Pings that went to no worker.
+    pub fn unsent(&self, verdict: Verdict, count: usize) {
+        self.pings[verdict as usize].inc_by(count as u64);
+    }
+
+    /// Queries that were refused before any was looked at.
+    pub fn unanswered(&self, count: usize) {
+        let [_, _, refused] = &self.queries;
+        refused.inc_by(count as u64);
     }
 
     pub fn answered(&self, outcomes: &[Result<NearbyAnswer, Problem>], took: Duration) {

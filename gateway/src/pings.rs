@@ -15,6 +15,9 @@ use crate::{
     shared::Shared,
 };
 
+/// `None` could not be read, and an error refuses the whole batch.
+type Entry = Result<Option<FleetPing>, Problem>;
+
 pub fn check_count(pings: usize) -> Result<(), Problem> {
     if pings <= PINGS_PER_CALL_MAX {
         return Ok(());
@@ -47,7 +50,7 @@ pub fn driver_reports(
 /// A fleet's pings, and the places of the entries that name no driver and so go nowhere.
 fn fleet_reports(
     fleet: &Caller,
-    entries: impl ExactSizeIterator<Item = Option<FleetPing>>,
+    entries: impl ExactSizeIterator<Item = Entry>,
     edition: &Edition,
     arrived: Timestamp,
 ) -> Result<(Reports, Vec<u32>), Problem> {
@@ -68,7 +71,7 @@ fn fleet_reports(
     };
     let (mut reports, mut skipped) = (Vec::with_capacity(entries.len()), Vec::new());
     for (index, entry) in entries.enumerate() {
-        match entry.and_then(report) {
+        match entry?.and_then(report) {
             Some(report) => reports.push(report),
             None => skipped.push(index as u32),
         }
@@ -119,17 +122,17 @@ impl Shared {
         verdicts
     }
 
-    /// An entry that could not be read is `None`.
     pub async fn report_fleet(
         &self,
         fleet: &Caller,
-        entries: impl ExactSizeIterator<Item = Option<FleetPing>>,
+        entries: impl ExactSizeIterator<Item = Entry>,
     ) -> Result<FleetReceipt, Problem> {
-        let (edition, arrived) = (self.edition()?, self.now());
-        check_count(entries.len())?;
-        self.router.room_for_pings(&fleet.market(&edition.settings)?.name, entries.len()).await?;
+        let (edition, arrived, count) = (self.edition()?, self.now(), entries.len());
+        check_count(count)?;
+        let room = self.router.room_for_pings(&fleet.market(&edition.settings)?.name, count).await;
+        room.inspect_err(|_| self.metrics.unsent(Verdict::Unavailable, count))?;
         let (reports, skipped) = fleet_reports(fleet, entries, &edition, arrived)?;
-        self.metrics.unreadable(skipped.len());
+        self.metrics.unsent(Verdict::Invalid, skipped.len());
         receipt(&self.judge(reports, |_, _| ()).await, &skipped)
     }
 }
@@ -184,7 +187,7 @@ mod tests {
             {"id": "e", "lat": 1, "lng": 1, "tags": "wheelchair"},
             {"id": "f\u00e9", "lat": 1, "lng": 1, "product": "xl", "tags": ["wheelchair"]}
         ]"#;
-        let entries = json::entries(body).unwrap().into_iter().map(json::fleet_ping);
+        let entries = json::entries(body).unwrap().into_iter().map(json::fleet_ping).map(Ok);
         let (Reports { reports, .. }, skipped) =
             fleet_reports(&caller(Role::Fleet), entries, &edition(), now()).unwrap();
         assert_eq!((reports[1].id.as_str(), reports[1].duty), ("b", Duty::Offline));

@@ -4,44 +4,81 @@
 use crate::{
     Name, Timestamp,
     codec::{self, CodecError},
+    nearby::Nearby,
     ping::{Duty, FleetPing, Ping},
-    public::Request,
 };
 
-/// The place of [`Request::Pings`] among its kinds.
-const PINGS: u8 = 0;
+/// The places of a [`Request`](crate::public::Request)'s kinds.
+const PINGS: u32 = 0;
+const NEARBY: u32 = 1;
 /// An entry with an empty id and nothing optional.
 const ENTRY_BYTES_MIN: usize = 25;
 
-impl Request {
-    /// The same as [`codec::open`].
-    pub fn open(sealed: &[u8]) -> Result<Self, CodecError> {
-        match codec::body(sealed)? {
-            [PINGS, entries @ ..] => Reader(entries).entries().map(Self::Pings).ok_or_else(|| {
-                CodecError::Malformed(
-                    "it is not a list of pings, as the manual lays one out".into(),
-                )
-            }),
-            other => codec::decode(other),
+/// A request whose pings are still unread, so that refusing them costs nothing.
+pub enum Opened<'a> {
+    Pings(Entries<'a>),
+    Nearby(Vec<Nearby>),
+}
+
+impl<'a> Opened<'a> {
+    pub fn new(sealed: &'a [u8]) -> Result<Self, CodecError> {
+        match codec::decode_prefix(codec::body(sealed)?)? {
+            (PINGS, rest) => Entries::new(Reader(rest)).map(Self::Pings).ok_or_else(malformed),
+            (NEARBY, rest) => codec::decode(rest).map(Self::Nearby),
+            (kind, _) => Err(CodecError::Malformed(format!("no request is of kind {kind}"))),
         }
     }
 }
 
+fn malformed() -> CodecError {
+    CodecError::Malformed("it is not a list of pings, as the manual lays one out".into())
+}
+
+/// An error is of the whole batch, and what follows it means nothing.
+pub struct Entries<'a> {
+    reader: Reader<'a>,
+    left: usize,
+}
+
+impl<'a> Entries<'a> {
+    fn new(mut reader: Reader<'a>) -> Option<Self> {
+        let left = reader.length().filter(|count| *count <= reader.0.len() / ENTRY_BYTES_MIN)?;
+        Some(Self { reader, left }).filter(Self::is_sound)
+    }
+
+    /// No bytes follow the last entry.
+    fn is_sound(&self) -> bool {
+        self.left > 0 || self.reader.0.is_empty()
+    }
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Result<FleetPing, CodecError>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        Some(self.reader.entry().filter(|_| self.is_sound()).ok_or_else(malformed))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Entries<'_> {}
+
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn entries(mut self) -> Option<Vec<FleetPing>> {
-        let count = self.length().filter(|count| *count <= self.0.len() / ENTRY_BYTES_MIN)?;
-        let mut entries = Vec::with_capacity(count);
-        for _ in 0..count {
-            let (id, ping, product) = (self.text()?, self.ping()?, self.optional(Self::name)?);
-            let mut tags = Vec::new();
-            for _ in 0..self.length()? {
-                tags.push(self.name()?);
-            }
-            entries.push(FleetPing { id: id.into(), ping, product, tags });
+    #[inline(always)]
+    fn entry(&mut self) -> Option<FleetPing> {
+        let (id, ping, product) = (self.text()?, self.ping()?, self.optional(Self::name)?);
+        let mut tags = Vec::new();
+        for _ in 0..self.length()? {
+            tags.push(self.name()?);
         }
-        self.0.is_empty().then_some(entries)
+        Some(FleetPing { id: id.into(), ping, product, tags })
     }
 
     #[inline(always)]
@@ -111,6 +148,14 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Point, public::Request};
+
+    fn open(sealed: &[u8]) -> Result<Request, CodecError> {
+        match Opened::new(sealed)? {
+            Opened::Pings(entries) => entries.collect::<Result<_, _>>().map(Request::Pings),
+            Opened::Nearby(queries) => Ok(Request::Nearby(queries)),
+        }
+    }
 
     #[test]
     fn whatever_the_bytes_it_reads_what_the_codec_does() {
@@ -128,14 +173,18 @@ mod tests {
         let labelled = FleetPing { product: xl, tags, ..FleetPing::new(&"é".repeat(130), full) };
         let bare = FleetPing::new("", Ping::default());
         assert_eq!(codec::encode(&bare).len(), ENTRY_BYTES_MIN);
-        let request = Request::Pings(vec![labelled, bare]);
+        let (request, query) =
+            (Request::Pings(vec![labelled, bare]), Nearby::around(Point::new(1.0, 2.0).unwrap()));
         let sealed = codec::seal(&request);
-        assert_eq!(Request::open(&sealed), Ok(request));
+        for request in [request, Request::Pings(Vec::new()), Request::Nearby(vec![query])] {
+            assert!(open(&[codec::seal(&request), vec![0]].concat()).is_err());
+            assert_eq!(open(&codec::seal(&request)), Ok(request));
+        }
 
         // As bytes again, since a NaN equals nothing.
         let again = |read: Result<Request, _>| read.ok().map(|request| codec::seal(&request));
         let agree = |bytes: &[u8]| {
-            assert_eq!(again(Request::open(bytes)), again(codec::open(bytes)), "{bytes:?}");
+            assert_eq!(again(open(bytes)), again(codec::open(bytes)), "{bytes:?}");
         };
         for place in 0..sealed.len() {
             agree(&sealed[..place]);
@@ -143,6 +192,5 @@ mod tests {
                 agree(&[&sealed[..place], &[byte], &sealed[place + 1..]].concat());
             }
         }
-        agree(&[&sealed[..], &[0]].concat());
     }
 }

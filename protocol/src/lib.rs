@@ -9,7 +9,7 @@ pub mod booking;
 pub mod codec;
 pub mod driver;
 pub mod fare;
-mod feed;
+pub mod feed;
 pub mod geo;
 pub mod hold;
 pub mod id;

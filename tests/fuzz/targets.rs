@@ -10,6 +10,7 @@ use hexhail_gateway::readers;
 use hexhail_geo_index::Area;
 use hexhail_protocol::{
     Point, Timestamp, codec,
+    feed::Opened,
     packed::{Packed, Unpacker},
     ping::{PINGS_PER_CALL_MAX, Ping},
     public::{Down, NearbyReply, PingsReply, Request, Up},
@@ -51,7 +52,11 @@ fn frames(bytes: &[u8]) -> bool {
         sealed.inspect(|it| assert_eq!(codec::seal(&codec::open::<T>(it).unwrap()), *it)).is_ok()
     }
     let sealed = |read: Result<Request, _>| read.ok().map(|request| codec::seal(&request));
-    assert_eq!(sealed(Request::open(bytes)), sealed(codec::open(bytes)), "the two readers agree");
+    let by_hand = Opened::new(bytes).and_then(|opened| match opened {
+        Opened::Pings(entries) => entries.collect::<Result<_, _>>().map(Request::Pings),
+        Opened::Nearby(queries) => Ok(Request::Nearby(queries)),
+    });
+    assert_eq!(sealed(by_hand), sealed(codec::open(bytes)), "the two readers agree");
     comes_back::<Up>(bytes)
         | comes_back::<Down>(bytes)
         | comes_back::<Request>(bytes)

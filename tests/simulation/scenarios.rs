@@ -1,14 +1,14 @@
 //! Scripted faults of the ring, each watched by the same judge as the random ones.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{future::join_all, poll};
+use futures_util::future::join_all;
 use hexhail_protocol::{
     Code, Name,
     ping::{Duty, Report, Reports, Verdict},
 };
 use hexhail_ring::Router;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     faults::{self, Weather},
@@ -105,23 +105,30 @@ fn a_fleets_batch_is_refused_while_its_worker_is_behind_and_let_through_if_it_ha
         follows: false,
     };
     world::run(0, async |world| {
-        let room_behind = async |batches: usize, count: usize| {
+        // Each of the senders keeps one batch in the worker's queue, for so many milliseconds.
+        let room_behind = async |senders: usize, for_ms: u64, count: usize| {
             let (arrived, reports) = (world.network.now(), vec![report.clone(); 4096]);
             let batch = Reports { market: market(), arrived, reports };
+            let until = Instant::now() + Duration::from_millis(for_ms);
             let ask = async move |router: Router| {
-                let mut flood = pin!(join_all((0..batches).map(|_| router.report(batch.clone()))));
-                assert!(poll!(&mut flood).is_pending());
-                let room = router.room_for_pings(&market(), count).await;
-                flood.await;
-                room.map_err(|problem| problem.code)
+                let send = |_| async {
+                    while Instant::now() < until {
+                        router.report(batch.clone()).await;
+                    }
+                };
+                let room = async {
+                    sleep(Duration::from_millis(1)).await;
+                    router.room_for_pings(&market(), count).await.map_err(|problem| problem.code)
+                };
+                tokio::join!(join_all((0..senders).map(send)), room).1
             };
             world.through(GATEWAYS[0], ask).await.unwrap()
         };
-        assert_eq!(room_behind(90, 1).await, Err(Code::Overloaded));
-        assert_eq!(room_behind(12, 400_000).await, Ok(()));
-        assert_eq!(room_behind(12, 400_001).await, Err(Code::Overloaded));
-        let view = world.latest();
-        world.process(view.owner(&market(), "car").unwrap().as_str()).pause();
-        assert_eq!(room_behind(12, 1).await, Ok(()));
+        assert_eq!(room_behind(4, 10, 400_001).await, Ok(()));
+        assert_eq!(room_behind(12, 10, 400_000).await, Ok(()));
+        assert_eq!(room_behind(12, 10, 400_001).await, Err(Code::Overloaded));
+        assert_eq!(room_behind(12, 320, 1).await, Err(Code::Overloaded));
+        world.process(world.latest().owner(&market(), "car").unwrap().as_str()).pause();
+        assert_eq!(room_behind(12, 10, 1).await, Ok(()));
     });
 }

@@ -71,7 +71,7 @@ async fn report_driver(shared: State, driver: Auth<Driver>, Text(body): Text) ->
         return Err(Code::Invalid.because("body: the array has no ping").into());
     }
     let mut pings: Vec<_> = entries.iter().copied().filter_map(json::ping).collect();
-    shared.metrics.unreadable(entries.len() - pings.len());
+    shared.metrics.unsent(Verdict::Invalid, entries.len() - pings.len());
     let reports = driver_reports(&driver, &mut pings, &edition, shared.now())?;
     let verdict = shared.gatherer.judge(reports).await.unwrap_or(Verdict::Invalid);
 
@@ -103,7 +103,7 @@ async fn report_fleet(
     Text(body): Text,
 ) -> Answer<Json<FleetReceipt>> {
     let entries = json::entries(&body)?.into_iter().map(json::fleet_ping);
-    Ok(Json(shared.report_fleet(&fleet.0, entries).await?))
+    Ok(Json(shared.report_fleet(&fleet.0, entries.map(Ok)).await?))
 }
 
 /// Open a driver's WebSocket

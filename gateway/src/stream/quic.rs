@@ -10,13 +10,14 @@ use futures_util::{
 use hexhail_protocol::{
     Code, Problem,
     auth::Role,
-    codec,
+    codec::{self, CodecError},
+    feed::Opened,
     link::{
         frame::{self, FrameError},
         quic::{endpoint_config, large_packets},
     },
     ping::FleetReceipt,
-    public::{BODY_BYTES_MAX, Down, Request, Up},
+    public::{BODY_BYTES_MAX, Down, Up},
 };
 use quinn::{
     Connection, Endpoint, Incoming, RecvStream, SendStream, TransportConfig, VarInt,
@@ -172,7 +173,11 @@ async fn hang_up(connection: &Connection, mut control: SendStream) {
 }
 
 fn open<'a, T: serde::Deserialize<'a>>(sealed: &'a [u8]) -> Result<T, Problem> {
-    codec::open(sealed).map_err(|error| Code::BadRequest.because(error))
+    codec::open(sealed).map_err(malformed)
+}
+
+fn malformed(error: CodecError) -> Problem {
+    Code::BadRequest.because(error)
 }
 
 fn unreadable(error: FrameError) -> Problem {
@@ -262,15 +267,17 @@ async fn answer(
     let read = read_request(shared, caller, receive, allowance.request_bytes).await;
     shared.require_valid(caller)?;
     let (request, _share) = read?;
-    Ok(match request {
-        Request::Pings(pings) => {
+    Ok(match Opened::new(&request).map_err(malformed)? {
+        Opened::Pings(entries) => {
             caller.require(&[Role::Fleet])?;
-            codec::seal(&shared.report_fleet(caller, pings.into_iter().map(Some)).await)
+            let entries = entries.map(|entry| entry.map(Some).map_err(malformed));
+            codec::seal(&shared.report_fleet(caller, entries).await)
         }
-        Request::Nearby(queries) => {
+        Opened::Nearby(queries) => {
             let deadline = shared.edition()?.settings.nearby.deadline.duration();
             let join = || shared.limits.batches.join(Instant::now(), deadline / 2);
-            let _place = (queries.len() > 1).then(join).transpose()?;
+            let place = (queries.len() > 1).then(join).transpose();
+            let _place = place.inspect_err(|_| shared.metrics.unanswered(queries.len()))?;
             codec::seal(&shared.nearby(caller, &queries).await)
         }
     })
@@ -287,9 +294,8 @@ async fn read_request(
     caller: &Caller,
     mut stream: RecvStream,
     bytes_max: usize,
-) -> Result<(Request, Option<Share>), Problem> {
+) -> Result<(Vec<u8>, Option<Share>), Problem> {
     let bytes = frame::read_length(&mut stream, bytes_max).await.map_err(unreadable)?;
     let share = room_for(shared, caller, bytes)?;
-    let frame = frame::read_last_body(stream, bytes).await.map_err(unreadable)?;
-    Ok((Request::open(&frame).map_err(|bad| Code::BadRequest.because(bad))?, share))
+    Ok((frame::read_last_body(stream, bytes).await.map_err(unreadable)?, share))
 }

@@ -83,7 +83,8 @@ impl<C: Cargo> Lane<C> {
             queued.load(Relaxed) > BATCHES_AHEAD * C::BATCH_WEIGHT
                 && last_sent.lock().elapsed() < STALLED_AFTER
         };
-        if is_busy() {
+        // A batch that passed those who wait would make their pings out of order.
+        if is_busy() || self.lobby.available_permits() < C::QUEUE_WEIGHT_MAX {
             let _place = self.lobby.try_acquire_many(weight.try_into().ok()?).ok()?;
             let _first = self.turnstile.lock().await;
             while is_busy() {
