@@ -11,8 +11,7 @@ use hexhail_protocol::{
 /// The tariff to freeze on a trip that is quoted now, under a surge of `multiplier`.
 pub fn tariff(edition: &Edition, market: &Name, product: &Name, multiplier: Multiplier) -> Tariff {
     let settings = &edition.settings;
-    let of_market = settings.market(market.as_str()).and_then(|market| market.fares.as_ref());
-    let fares = of_market.unwrap_or(&settings.fares);
+    let fares = settings.fares_in(market);
     let own = fares.products.get(product).cloned().unwrap_or_default();
     let rate = |given: Option<u64>, inherited| given.unwrap_or(own.factor.times(inherited));
     let metered = own.mode.unwrap_or(fares.mode) == FareMode::Metered;

@@ -50,7 +50,6 @@ mod surge;
 mod travel;
 mod zones;
 
-pub use hexhail_protocol::nearby::Found;
 use hexhail_protocol::settings::{BadSetting, Settings};
 
 pub use self::{

@@ -190,8 +190,7 @@ pub(crate) fn grant(
         .map_err(|bad| Code::Invalid.because(bad))?;
     caller::product(settings, caller::market(settings, market.as_ref())?, product.as_ref())?;
     if let Some(tag) = tags.iter().find(|tag| !settings.tags.contains(tag)) {
-        let known = settings.tags.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
-        return Err(Code::Invalid.because(format!("tags: {tag:?} is not one of: {known}")));
+        return Err(Problem::not_one_of("tags", tag, settings.tags.iter()));
     }
     let (issued_at, expires_at) = (now, now + ttl);
     Ok(Caller { role, sub, market, product, tags, issued_at, expires_at })

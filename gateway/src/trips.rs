@@ -57,9 +57,8 @@ fn position(trip: &Trip, fix: Option<LastFix>, settings: &Settings) -> Position 
     }
     let approaching = matches!(trip.status, TripStatus::Accepted | TripStatus::Arriving);
     let eta_s = fix.map(|fix| {
-        let own = settings.market(trip.id.market().as_str()).and_then(|m| m.routing.as_ref());
         let left_m = fix.point.distance_m(trip.quote.pickup);
-        own.unwrap_or(&settings.routing).rough_time(left_m).ms().div_ceil(1000) as u32
+        settings.routing_in(trip.id.market()).rough_time(left_m).ms().div_ceil(1000) as u32
     });
     let location = fix.map(|LastFix { point, heading, at, .. }| CarLocation {
         lat: point.lat(),

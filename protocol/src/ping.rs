@@ -10,6 +10,9 @@ use crate::{DriverId, Name, Point, Span, Timestamp, settings::Location};
 /// The most pings in one call.
 pub const PINGS_PER_CALL_MAX: usize = 10_000;
 
+/// How far a fix may jump in no time at all.
+pub const JUMP_M: f64 = 200.0;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Duty {

@@ -12,7 +12,6 @@ mod store_client;
 mod view;
 
 pub use cluster::{Cluster, Miss};
-pub use hexhail_protocol::nearby::Found;
 pub use router::Router;
 pub use store_client::StoreClient;
 pub use view::View;

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use hexhail_protocol::{
     DriverId, Name, Point,
-    nearby::{Hit, Search, millimetres},
+    nearby::{Found, Hit, Search, millimetres},
     ping::{Duty, Fix, Heading, Report, Reports, Verdict},
     ring::Handoff,
 };
-use hexhail_ring::{Found, Router, View};
+use hexhail_ring::{Router, View};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 

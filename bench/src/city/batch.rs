@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use hexhail_dispatch::{Decision, Found, Matcher, Occupancy, Request};
+use hexhail_dispatch::{Decision, Matcher, Occupancy, Request};
 use hexhail_protocol::{
     DriverId, Timestamp,
-    nearby::{Hit, Search},
+    nearby::{Found, Hit, Search},
     ping::{Heading, Vehicle},
     settings::Settings,
 };

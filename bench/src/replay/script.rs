@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use hexhail_protocol::{
     Point, Span, Timestamp,
-    ping::Ping,
+    ping::{JUMP_M, Ping},
     settings::{Location, Settings},
     table::{Names, Table},
 };
@@ -51,8 +51,6 @@ const ACCURACY: Names = &["accuracy", "accuracy_m"];
 /// A silence of the whole file that is longer than the first is cut to the second.
 const LONG_GAP: Span = Span::from_secs(60);
 const SKIPPED_GAP: Span = Span::from_secs(5);
-/// What the teleport rule allows a move besides the time it took.
-const JUMP_M: f64 = 200.0;
 
 /// The readable rows of a file, oldest first.
 pub struct Recording {

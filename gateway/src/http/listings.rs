@@ -83,7 +83,7 @@ async fn publish(
         provider: caller.sub.into(),
         key,
         first: ListingId::new(market.name.clone(), now, rand::random()),
-        currency: market.fares.as_ref().unwrap_or(&settings.fares).currency.clone(),
+        currency: settings.fares_in(&market.name).currency.clone(),
         drafts,
     };
     Ok(shared.store(&call).await?.iter().map(|listing| listing.as_ref().into()).collect())

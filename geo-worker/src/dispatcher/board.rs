@@ -8,7 +8,7 @@ use hexhail_protocol::{
     DriverId, Name, Span, Timestamp,
     nearby::{Hit, Search},
     ping::Vehicle,
-    settings::{Edition, marketplace::Routing},
+    settings::Edition,
     trip::{Event, EventKind, PAGE_MAX, Party, Trip, TripId, TripStatus, Waiting},
 };
 
@@ -87,11 +87,6 @@ fn holder(trip: &Trip) -> Option<&DriverId> {
     offered.or(trip.driver.as_ref()).filter(|_| trip.status.is_active())
 }
 
-fn routing<'a>(edition: &'a Edition, market: &Name) -> &'a Routing {
-    let own = edition.settings.market(market.as_str()).and_then(|market| market.routing.as_ref());
-    own.unwrap_or(&edition.settings.routing)
-}
-
 fn zones_of(edition: &Edition, market: &Name) -> Zones {
     // The store takes no settings whose zones cannot be read.
     edition.settings.market(market.as_str()).and_then(|m| Zones::new(m).ok()).unwrap_or_default()
@@ -99,13 +94,15 @@ fn zones_of(edition: &Edition, market: &Name) -> Zones {
 
 impl Board {
     pub fn new(market: Name, edition: Arc<Edition>) -> Self {
-        let matcher = Matcher::new(&edition.settings.dispatch, routing(&edition, &market));
+        let matcher =
+            Matcher::new(&edition.settings.dispatch, edition.settings.routing_in(&market));
         let (zones, (trips, holding, hopeless)) = (zones_of(&edition, &market), Default::default());
         Self { matcher, market, edition, zones, trips, holding, hopeless }
     }
 
     pub fn configure(&mut self, edition: Arc<Edition>) {
-        self.matcher.configure(&edition.settings.dispatch, routing(&edition, &self.market));
+        self.matcher
+            .configure(&edition.settings.dispatch, edition.settings.routing_in(&self.market));
         (self.zones, self.edition) = (zones_of(&edition, &self.market), edition);
     }
 

@@ -1,7 +1,9 @@
 //! A dispatcher's searches for cars, which its rounds, quotes and surge share.
 
-use hexhail_dispatch::Found;
-use hexhail_protocol::{nearby::Search, worker::Among};
+use hexhail_protocol::{
+    nearby::{Found, Search},
+    worker::Among,
+};
 
 use super::desk::Desk;
 
@@ -21,11 +23,7 @@ impl Desk {
             let part;
             (part, searches) = searches.split_at(searches.iter().take_while(fits).count());
             match self.worker.router.search_among(among, &self.market, part).await {
-                Ok(answers) => {
-                    found.extend(
-                        answers.into_iter().map(|a| Found { hits: a.hits, partial: a.partial }),
-                    );
-                }
+                Ok(answers) => found.extend(answers),
                 Err(_) => {
                     found.resize(found.len() + part.len(), Found { hits: vec![], partial: true })
                 }

@@ -1,8 +1,8 @@
-use hexhail_dispatch::{Crossing, Found, Occupancy, ZoneEvent, fare};
+use hexhail_dispatch::{Crossing, Occupancy, ZoneEvent, fare};
 use hexhail_protocol::{
     DriverId, Point, Span, Timestamp,
     fare::Multiplier,
-    nearby::Hit,
+    nearby::{Found, Hit},
     ping::{Heading, ProductCode},
     settings::{Settings, marketplace::Zone},
     trip::{CHECKPOINT_BYTES_MAX, EstimateQuality, OfferId, Quote, QuoteId, TripStatus},

@@ -3,14 +3,11 @@
 use hexhail_protocol::{
     Point, Span, Timestamp,
     geo::EARTH_RADIUS_M,
-    ping::{Duty, Fix, Heading, ProductCode, Report, TagSet, Vehicle, Verdict},
+    ping::{Duty, Fix, Heading, JUMP_M, ProductCode, Report, TagSet, Vehicle, Verdict},
     settings::{Edition, PRODUCTS_MAX},
     worker::Among,
 };
 use serde::{Deserialize, Serialize};
-
-/// How far a fix may jump in no time at all.
-const JUMP_M: f64 = 200.0;
 
 /// An arrival this much before the last is a clock that stepped back, not a ping sent again.
 const CLOCK_STEP_MS: i32 = 5000;

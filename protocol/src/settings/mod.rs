@@ -240,6 +240,15 @@ impl Settings {
         self.markets.iter().find(|market| market.name.as_str() == name)
     }
 
+    /// The market's own, or else the cluster's, like the next.
+    pub fn fares_in(&self, market: &Name) -> &marketplace::Fares {
+        self.market(market.as_str()).and_then(|it| it.fares.as_ref()).unwrap_or(&self.fares)
+    }
+
+    pub fn routing_in(&self, market: &Name) -> &marketplace::Routing {
+        self.market(market.as_str()).and_then(|it| it.routing.as_ref()).unwrap_or(&self.routing)
+    }
+
     /// Of the markets that have one.
     pub fn spreads(&self) -> BTreeMap<Name, u16> {
         let markets = self.markets.iter();

@@ -10,12 +10,12 @@ use hexhail_protocol::{
     Code, DriverId, Name, Point, Problem, Span,
     id::RiderId,
     marketplace::{AnswerOffer, AssignDriver, MakeQuote, OwnedCall},
-    nearby::Search,
+    nearby::{Found, Search},
     ping::{Duty, Fix, Heading, ProductCode, Report, Reports, Vehicle, Verdict},
     store::StoreReply,
     trip::*,
 };
-use hexhail_ring::{Found, Router};
+use hexhail_ring::Router;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
