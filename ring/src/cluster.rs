@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use hexhail_protocol::{
-    Name,
+    Name, Problem,
     access::{Bookmark, Changes},
     keeper::{News, Watch},
     link::{LinkError, Node},
-    ring::{Addr, Ring},
+    ring::{Addr, Epoch, Ring},
     settings::Edition,
     store::Scope,
     worker::{Learn, Routed, WorkerCall, WorkerRefusal},
@@ -100,6 +100,20 @@ impl Cluster {
             }
             newer
         });
+    }
+
+    /// Asks the keeper, and gives the ring's epoch as it is now.
+    pub(crate) async fn current_epoch(&self) -> Result<Option<Epoch>, Problem> {
+        let edition = self.edition().map(|it| (it.version, it.applied_at)).unwrap_or_default();
+        // No ring has this version, so the answer comes at once.
+        let known = Watch { ring: Default::default(), edition, restrictions: None };
+        let News { ring, .. } = self.store.call(&Scope::Cluster, &known).await?;
+        ring.into_iter().for_each(|ring| self.learn(ring));
+        Ok(self.epoch())
+    }
+
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
+        self.view().map(|view| view.ring.epoch)
     }
 
     /// One call to `worker` as `view` knows it. Whichever side has the older ring learns the newer.

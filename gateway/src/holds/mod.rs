@@ -117,13 +117,14 @@ impl Shared {
     ) -> Result<Arc<Trip>, Problem> {
         let id = UnlockId::new(market.clone(), self.now(), rand::random());
         let target = target.ok_or_else(unknown_vehicle)?;
-        let pending = self.owner(&BeginUnlock { id, terms: terms.clone(), target }).await?;
+        let begin = BeginUnlock { id, terms: terms.clone(), target };
+        let pending = self.router.ask_owner_for_certain(&begin).await?;
         let mut states = self.board.subscribe(pending.id.trip());
         let patience = pending.expires_at.since(self.now()) + SETTLE_WITHIN;
         let (check, stopping) = (CheckUnlock(pending), self.stopping.child_token());
         let over = async {
             loop {
-                let left = match self.owner(&check).await {
+                let left = match self.router.ask_owner_for_certain(&check).await {
                     Err(refusal) if !refusal.code.is_passing() => return refusal,
                     left => left.ok().flatten().unwrap_or_default(),
                 };

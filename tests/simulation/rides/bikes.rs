@@ -9,13 +9,14 @@ use hexhail_protocol::{
     Code, DriverId, Problem, Span,
     hold::*,
     id::RiderId,
-    marketplace::{DriverClaim, OwnedCall, ReadClaim},
+    marketplace::{DriverClaim, ReadClaim},
     ping::{Duty, ProductCode},
     trip::*,
 };
 use hexhail_ring::Router;
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
+use tracing::debug;
 
 use super::{
     app::{App, ops, persist, spot},
@@ -87,6 +88,7 @@ impl Rack {
             let started = persist(ack).await.unwrap().is_some();
             let earlier = || app.store(GetTrip { trip: unlock.id.trip(), actor: ops() });
             let opened = started || persist(earlier).await.is_ok();
+            debug!(?unlock, started, opened);
             let before = self.opened.lock().insert(unlock.id.trip(), opened);
             assert!(before.is_none_or(|before| before == opened), "{unlock:?} was told both");
         }
@@ -104,18 +106,19 @@ impl Rack {
                 return Ok(first);
             }
             let wait = async {
-                let check =
-                    CheckUnlock(router.ask_owner(begin.market(), begin.key(), &begin).await?.1?);
+                let check = CheckUnlock(router.ask_owner_for_certain(&begin).await?);
                 while !network.chance(0.1) {
                     sleep(network.millis(1..500)).await;
-                    router.ask_owner(check.market(), check.key(), &check).await?.1?;
+                    router.ask_owner_for_certain(&check).await?;
                 }
                 Ok(Code::Unavailable.because("the rider hung up"))
             };
             let (Ok(refusal) | Err(refusal)) = wait.await;
             store.call(&scope, &find).await?.ok_or(refusal)
         };
-        app.through(unlock).await
+        let outcome = app.through(unlock).await;
+        debug!(%terms.rider, terms.digest, ?target, outcome = ?outcome.as_ref().map(|it| &it.id));
+        outcome
     }
 
     async fn ride(self: Arc<Self>, rider: RiderId) {
