@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use hexhail_protocol::{
-    Timestamp,
+    Timestamp, codec,
     link::{Exchange, Handlers, Host, LinkError, Node},
     ring::Addr,
 };
@@ -22,6 +22,8 @@ use tokio::{
     sync::oneshot,
     time::{Instant, sleep},
 };
+
+use tracing::trace;
 
 const START_MS: i64 = 1_800_000_000_000;
 
@@ -120,11 +122,16 @@ impl Network {
         self.carry(&from, &to).await.then_some(())?;
         let process = self.state.lock().listeners.get(&to)?.upgrade()?;
         let handlers = process.state.lock().handlers.clone()?;
+        trace!(%from, %to, call = call_name(&request), "delivered");
         let (send, reply) = oneshot::channel();
         process.spawn(Box::pin(async move { drop(send.send(handlers.answer(&request).await)) }));
         let reply = reply.await.ok()?;
         self.carry(&to, &from).await.then_some(reply)
     }
+}
+
+fn call_name(request: &[u8]) -> &str {
+    codec::body(request).and_then(codec::decode_prefix).map_or("", |(name, _)| name)
 }
 
 pub struct Process {

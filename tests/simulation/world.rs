@@ -129,6 +129,11 @@ pub fn run_on(
         world
             .settle(|ring| ring.layout.workers.len() == 3 && ring.members.len() == WORKERS.len())
             .await;
+        // A gateway's first call is lost if it comes before the store listens.
+        for gateway in GATEWAYS {
+            let hear = async |router: Router| drop(router.cluster().first_edition().await);
+            world.through(gateway, hear).await;
+        }
         tokio::select! {
             () = script(Arc::clone(&world)) => assert!(!PANICKED.get(), "seed {seed} failed"),
             () = first_panic() => panic!("seed {seed} failed"),
