@@ -3,7 +3,7 @@
 use std::process::Command;
 
 #[test]
-#[ignore = "needs Node.js, `npm ci`, and chromium on the PATH"]
+#[ignore = "needs Node.js 26, `npm ci`, and chromium on the PATH"]
 fn the_pages_work_in_a_browser() {
     let mut node = Command::new("node");
     node.args(["--test-reporter=spec", "tests/browser/pages.js", env!("CARGO_BIN_EXE_hexhail")]);
