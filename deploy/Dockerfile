@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t hexhail .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --root /out

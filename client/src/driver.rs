@@ -173,10 +173,7 @@ impl Pinger {
         }
     }
 
-    async fn serve(
-        &mut self,
-        connection: &mut Connection,
-    ) -> Result<std::convert::Infallible, Error> {
+    async fn serve(&mut self, connection: &mut Connection) -> Result<!, Error> {
         let mut cadence = Location::default().cadence.duration();
         // The first ping makes any that was asked for while disconnected needless.
         let _ = self.urgent.notified().now_or_never();

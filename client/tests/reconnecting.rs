@@ -1,6 +1,6 @@
 //! The SDK against scripted gateways, which fail exactly when a test needs them to.
 
-use std::{sync::Arc, time::Duration};
+use std::{assert_matches, sync::Arc, time::Duration};
 
 use futures_util::{SinkExt, StreamExt};
 use hexhail_client::{Client, Error, Event, Transport};
@@ -78,10 +78,10 @@ async fn a_failure_names_its_cause_and_never_the_token() {
     assert!(!format!("{failure:?} {client:?}").contains("secret"));
 
     let stranger = Client::new(&answering(404, json!("who?")).await, "t").unwrap();
-    assert!(matches!(stranger.config().await, Err(Error::Unexpected { .. })));
-    assert!(matches!(client.with_token("a\nb").config().await, Err(Error::Setup(_))));
-    assert!(matches!(Client::new("localhost:1", "t"), Err(Error::Setup(_))));
-    assert!(matches!(Client::builder(&url, "t").ca_pem("none").build(), Err(Error::Setup(_))));
+    assert_matches!(stranger.config().await, Err(Error::Unexpected { .. }));
+    assert_matches!(client.with_token("a\nb").config().await, Err(Error::Setup(_)));
+    assert_matches!(Client::new("localhost:1", "t"), Err(Error::Setup(_)));
+    assert_matches!(Client::builder(&url, "t").ca_pem("none").build(), Err(Error::Setup(_)));
 }
 
 struct Socket(WebSocketStream<TcpStream>);
@@ -133,7 +133,7 @@ async fn a_driver_pings_whenever_the_cluster_needs_to_hear() {
     }
     assert_eq!(stream.event().await, Event::Connected);
     assert_eq!(stream.event().await, Event::Message(Down::Rejected { reason: Verdict::Teleport }));
-    assert!(matches!(stream.event().await, Event::Disconnected(_)));
+    assert_matches!(stream.event().await, Event::Disconnected(_));
     assert_eq!(stream.event().await, Event::Connected);
 }
 

@@ -193,6 +193,8 @@ impl GatewayConfig {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn config(http: &str) -> GatewayConfig {
@@ -214,7 +216,7 @@ mod tests {
     #[test]
     fn plain_http_leaves_the_machine_only_behind_a_proxy() {
         assert!(config("127.0.0.1:80").check().is_ok());
-        assert!(matches!(config("0.0.0.0:80").check(), Err(StartError::PlainHttp(_))));
+        assert_matches!(config("0.0.0.0:80").check(), Err(StartError::PlainHttp(_)));
         assert!(GatewayConfig { behind_proxy: true, ..config("0.0.0.0:80") }.check().is_ok());
     }
 

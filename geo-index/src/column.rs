@@ -1,12 +1,12 @@
 //! A vector with an item for each driver, or each bucket.
 
-use allocator_api2::{alloc::System, vec::Vec};
+use std::alloc::System;
 
 /// It lives with the system's allocator, which moves a large block's pages instead of copying them.
 /// So growing one is no pause, and leaves nothing resident behind.
 pub type Column<T> = Vec<T, System>;
 
-pub const fn column<T>() -> Column<T> {
+pub fn column<T>() -> Column<T> {
     Vec::new_in(System)
 }
 

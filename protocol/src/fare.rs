@@ -20,7 +20,9 @@ fn check_currency(text: &str) -> Result<(), BadCurrency> {
 
 checked_text!(
     /// An ISO 4217 code.
-    Currency, check_currency, BadCurrency
+    Currency,
+    check_currency,
+    BadCurrency
 );
 
 impl Default for Currency {

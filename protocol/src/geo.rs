@@ -139,12 +139,14 @@ impl utoipa::ToSchema for Point {}
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     #[test]
     fn swapped_coordinates_are_refused_naming_lat() {
         assert_eq!(Point::new(-96.34, 30.61), Err(BadPoint::Lat(-96.34)));
-        assert!(matches!(Point::new(0.0, f64::NAN), Err(BadPoint::Lng(_))));
+        assert_matches!(Point::new(0.0, f64::NAN), Err(BadPoint::Lng(_)));
         let from_json = serde_json::from_str::<Point>(r#"{"lat": -96.34, "lng": 30.61}"#);
         assert!(from_json.unwrap_err().to_string().starts_with("lat must be"));
         assert!(crate::codec::decode::<Point>(&crate::codec::encode(&(i32::MIN, 0))).is_err());

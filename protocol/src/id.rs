@@ -89,19 +89,27 @@ pub(crate) use checked_text;
 
 checked_text!(
     /// A driver or vehicle, within one market.
-    DriverId, check_id, BadId
+    DriverId,
+    check_id,
+    BadId
 );
 checked_text!(
     /// A rider.
-    RiderId, check_id, BadId
+    RiderId,
+    check_id,
+    BadId
 );
 checked_text!(
     /// Whoever a token was issued to.
-    Subject, check_id, BadId
+    Subject,
+    check_id,
+    BadId
 );
 checked_text!(
     /// A market, worker, product, tag or zone. Safe in a path, a key and a metric label.
-    Name, check_name, BadName
+    Name,
+    check_name,
+    BadName
 );
 
 impl Name {

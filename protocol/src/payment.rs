@@ -38,11 +38,15 @@ fn passes_luhn(digits: &str) -> bool {
 
 checked_text!(
     /// The payment vendor's name for a rider's card or account. Never a card's number.
-    PaymentMethod, check_method, BadPaymentMethod
+    PaymentMethod,
+    check_method,
+    BadPaymentMethod
 );
 checked_text!(
     /// The id of the trip or booking that a payment is for.
-    PaymentId, check_id, BadId
+    PaymentId,
+    check_id,
+    BadId
 );
 
 impl From<&TripId> for PaymentId {

@@ -93,7 +93,9 @@ fn check_addr(text: &str) -> Result<(), BadAddr> {
 
 checked_text!(
     /// Where a node listens. A host name is looked up at each connect.
-    Addr, check_addr, BadAddr
+    Addr,
+    check_addr,
+    BadAddr
 );
 
 impl From<std::net::SocketAddr> for Addr {

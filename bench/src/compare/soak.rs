@@ -1,6 +1,6 @@
 //! Pings and nearby together at a steady rate, on a cluster with its default settings.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::Instant;
@@ -68,11 +68,7 @@ fn kept_up(what: &str, figures: &Figures) -> Result<()> {
     Ok(())
 }
 
-async fn sample(
-    meter: &Meter,
-    every: Duration,
-    samples: &mut Vec<MemorySample>,
-) -> Result<Infallible> {
+async fn sample(meter: &Meter, every: Duration, samples: &mut Vec<MemorySample>) -> Result<!> {
     let start = Instant::now();
     loop {
         let at_s = start.elapsed().as_secs_f64();

@@ -1,6 +1,6 @@
 //! `bench nearby`: riders' queries, over drivers who are kept fresh.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{TryStreamExt, stream};
@@ -138,7 +138,7 @@ async fn keep_fresh(
     settings: &Settings,
     loading: Instant,
     duration: Duration,
-) -> Result<Infallible> {
+) -> Result<!> {
     let stale_after = crate::session::stale_after(settings);
     let too_slow = || {
         format!(

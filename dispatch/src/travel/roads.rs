@@ -95,7 +95,7 @@ impl Roads {
             return *known;
         }
         let place = in_space(point);
-        let nearest = self.nodes.nearest_neighbor(&place)?;
+        let nearest = self.nodes.nearest_neighbor(place)?;
         let snap = Snap { node: nearest.data, off_road_m: nearest.distance_2(&place).sqrt() };
         let snap = (snap.off_road_m <= SNAP_M_MAX).then_some(snap);
         self.snaps.insert(point, snap, 1);

@@ -247,6 +247,8 @@ async fn serve_peer(
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use serde::{Deserialize, Serialize};
 
     use super::*;
@@ -351,6 +353,6 @@ mod tests {
         // The CA's certificate is public, so trusting it must not be enough.
         let (stranger, _) = host(&NodeKeys { ca: ours.ca.clone(), ..theirs }, ANY_PORT);
         let refusal = stranger.node().call(&addr, &Double(21), patience).await;
-        assert!(matches!(refusal, Err(LinkError::Broken(_))), "{refusal:?}");
+        assert_matches!(refusal, Err(LinkError::Broken(_)));
     }
 }

@@ -112,31 +112,38 @@ macro_rules! market_id {
 market_id!(
     /// Made with the time at which the quote **expires**, so that a quote that has been deleted
     /// can be told from one that never was.
-    QuoteId, "quote"
+    QuoteId,
+    "quote"
 );
 market_id!(
     /// Made with the time of the request.
-    TripId, "trip"
+    TripId,
+    "trip"
 );
 market_id!(
     /// Made with the time of the offer.
-    OfferId, "offer"
+    OfferId,
+    "offer"
 );
 market_id!(
     /// Made with the time at which it was listed.
-    ListingId, "listing"
+    ListingId,
+    "listing"
 );
 market_id!(
     /// Made with the time of the reservation.
-    BookingId, "booking"
+    BookingId,
+    "booking"
 );
 market_id!(
     /// Made with the time of the request. It shows nothing of the vehicle.
-    HoldId, "hold"
+    HoldId,
+    "hold"
 );
 market_id!(
     /// Made with the time of the request. Only the vehicle and its fleet see it.
-    UnlockId, "unlock"
+    UnlockId,
+    "unlock"
 );
 
 /// Names one lease on a driver. Whoever asks for the lease draws it at random.
@@ -145,7 +152,9 @@ pub struct ClaimId(pub u64);
 
 checked_text!(
     /// A rider's `Idempotency-Key`.
-    IdempotencyKey, check_id, BadId
+    IdempotencyKey,
+    check_id,
+    BadId
 );
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ mod register;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use hexhail_protocol::{
@@ -122,7 +122,7 @@ pub fn serve(
 
 impl Keeper {
     /// Runs one term, to its end.
-    async fn keep(&self, seed: &Settings) -> StoreReply<Infallible> {
+    async fn keep(&self, seed: &Settings) -> StoreReply<!> {
         let term = self.vault.term()?;
         let edition = match self.load::<Edition>(Name::known(SETTINGS)).await? {
             Some(edition) => edition,
@@ -159,7 +159,7 @@ impl Keeper {
         }
     }
 
-    async fn judge(&self, reign: &Reign) -> StoreReply<Infallible> {
+    async fn judge(&self, reign: &Reign) -> StoreReply<!> {
         while self.vault.term()? == reign.term {
             reign.decide(|membership| membership.tick(self.node.now()));
             sleep(TICK).await;
@@ -167,7 +167,7 @@ impl Keeper {
         Err(StoreRefusal::NotWriter(None))
     }
 
-    async fn publish(&self, reign: &Reign) -> StoreReply<Infallible> {
+    async fn publish(&self, reign: &Reign) -> StoreReply<!> {
         loop {
             reign.changed.notified().await;
             let ring = reign.membership.lock().ring().clone();
@@ -180,7 +180,7 @@ impl Keeper {
         &self,
         reign: &Reign,
         mut waiting: mpsc::Receiver<Waiting>,
-    ) -> StoreReply<Infallible> {
+    ) -> StoreReply<!> {
         let (mut register, mut published) = (Register::default(), Published::default());
         for page in 0.. {
             let Some(page) = self.load(page_key(page)).await? else { break };

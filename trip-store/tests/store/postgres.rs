@@ -1,6 +1,6 @@
 //! What only PostgreSQL has: several processes, several shards, and indexes that refuse.
 
-use std::time::Duration;
+use std::{assert_matches, time::Duration};
 
 use hexhail_protocol::{store::StoreRefusal, trip::*};
 use hexhail_trip_store::*;
@@ -47,8 +47,8 @@ async fn a_writer_that_was_fenced_commits_nothing_and_then_answers_nothing() {
     rig.site.sql(usurp).unwrap();
     let cancel = Cancel { trip: trip.id.clone(), actor: ops(), reason: None };
     let reply = rig.node.call(&text("a:1"), &cancel, Duration::from_secs(60)).await.unwrap();
-    assert!(matches!(reply, Err(StoreRefusal::NotWriter(_))), "{reply:?}");
-    assert!(matches!(ask(&rig, "a:1", &trip).await, Err(StoreRefusal::NotWriter(_))));
+    assert_matches!(reply, Err(StoreRefusal::NotWriter(_)));
+    assert_matches!(ask(&rig, "a:1", &trip).await, Err(StoreRefusal::NotWriter(_)));
     assert_eq!(rig.site.sql("select status from trips").unwrap(), "matching");
 
     rig.site.sql("update shards set lease_ends = now()").unwrap();

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use hexhail_protocol::{
     hold::{Acknowledge, LockVehicle, Pending, PlaceHold, StartRide, Terms},
+    keeper::Step,
     ping::{Duty, Vehicle},
     ring::Handoff,
     settings,
