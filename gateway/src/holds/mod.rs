@@ -158,10 +158,9 @@ impl Shared {
     pub async fn acknowledge(&self, caller: &Caller, id: UnlockId) -> Result<Unlocked, Problem> {
         caller.reach("unlock", id.market(), &self.edition()?.settings)?;
         let call = Acknowledge { id, by: vehicle_of(caller) };
-        let (id, trip_id) = (&call.id, call.id.trip());
+        let trip_id = call.id.trip();
         let acknowledge = async {
-            let (_, started) = self.router.ask_owner_of(id.market(), id.slot(), &call).await?;
-            let trip = match started? {
+            let trip = match self.router.acknowledge(&call).await? {
                 Some(trip) => trip,
                 None => self.trip_of(&call, caller).await?,
             };

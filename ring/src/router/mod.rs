@@ -1,6 +1,7 @@
 //! Carries work to the workers that own it, through deaths and ring changes.
 
 mod admin;
+mod certain;
 mod everyone;
 mod lane;
 mod pings;
@@ -11,7 +12,6 @@ use std::{sync::Arc, time::Duration};
 
 use hexhail_protocol::{
     Code, DriverId, Name, Problem,
-    marketplace::OwnedCall,
     ping::Sighting,
     ring::Slot,
     worker::{Sight, WorkerCall},
@@ -86,23 +86,7 @@ impl Router {
         self.ask_owner_of(market, Slot::of(key), request).await
     }
 
-    /// As [`Self::ask_owner`], for a call whose refusal must be final. Workers that were cut off
-    /// with this node cannot know that they have been replaced, so it takes the keeper's word too.
-    pub async fn ask_owner_for_certain<C, T>(&self, call: &C) -> Result<T, Problem>
-    where
-        C: OwnedCall<Answer = Result<T, Problem>>,
-    {
-        loop {
-            let asked_in = self.cluster().epoch();
-            let answer = self.ask_owner(call.market(), call.key(), call).await?.1;
-            let is_refusal = answer.as_ref().is_err_and(|problem| !problem.code.is_passing());
-            if !is_refusal || self.cluster().current_epoch().await? == asked_in {
-                return answer;
-            }
-        }
-    }
-
-    pub async fn ask_owner_of<C: WorkerCall>(
+    async fn ask_owner_of<C: WorkerCall>(
         &self,
         market: &Name,
         slot: Slot,

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::world;
 
-const BIKE: ProductCode = ProductCode(2);
+pub const BIKE: ProductCode = ProductCode(2);
 const BIKES: usize = 3;
 const RIDERS: usize = 5;
 
@@ -81,9 +81,7 @@ impl Rack {
             }
             let ack = || {
                 let call = Acknowledge { id: unlock.id.clone(), by: Some(bike.clone()) };
-                app.through(|router| async move {
-                    router.ask_owner_of(call.id.market(), call.id.slot(), &call).await?.1
-                })
+                app.through(|router| async move { router.acknowledge(&call).await })
             };
             let started = persist(ack).await.unwrap().is_some();
             let earlier = || app.store(GetTrip { trip: unlock.id.trip(), actor: ops() });

@@ -118,14 +118,20 @@ async fn begin_unlock(worker: Arc<Shared>, call: Routed<BeginUnlock>) -> Outcome
     let rider = &terms.rider;
     let _turn = granted!(errand.turn_of(rider).await?);
     let Tab { hold, unlock, turned_away, .. } = errand.on_tab(rider, |tab, _| tab.clone()).await?;
-    // A late copy of a call that was turned away must not succeed.
-    let mut busy = id.at() <= turned_away;
+    // A late copy of a call that gave way to another unlock must not begin one of its own.
+    let is_echo = id.at() <= turned_away;
+    let give_way = |tab: &mut Tab, _| tab.turned_away = turned_away.max(id.at());
+    let mut busy = is_echo;
     if let Some((first, pending)) = unlock {
         // One at a time, or a rider could hide a whole street's vehicles.
         match errand.ask_owner(&CheckUnlock(pending.clone())).await? {
             Err(unknown) if unknown.code.is_passing() => return Ok(Err(unknown)),
+            Err(_) if first == terms && is_echo => return Ok(Ok(pending)),
             Err(_) => {}
-            Ok(_) if first == terms => return Ok(Ok(pending)),
+            Ok(_) if first == terms => {
+                errand.on_tab(rider, give_way).await?;
+                return Ok(Ok(pending));
+            }
             Ok(_) if first.key == terms.key => {
                 return Ok(Err(Code::KeyReused.because("Idempotency-Key: it has another body")));
             }
@@ -134,7 +140,7 @@ async fn begin_unlock(worker: Arc<Shared>, call: Routed<BeginUnlock>) -> Outcome
         }
     }
     if busy {
-        errand.on_tab(rider, |tab, _| tab.turned_away = turned_away.max(id.at())).await?;
+        errand.on_tab(rider, give_way).await?;
         return Ok(Err(Code::RiderBusy.because("this rider is already waiting for an unlock")));
     }
     let lock = |pick, hold| LockVehicle { id: id.clone(), terms: terms.clone(), pick, hold };
@@ -146,6 +152,9 @@ async fn begin_unlock(worker: Arc<Shared>, call: Routed<BeginUnlock>) -> Outcome
         (Target::Hold(id), _) => trace(&errand, id.market(), &terms).await?,
     });
     errand.on_tab(rider, |tab, _| tab.unlock = Some((terms.clone(), pending.clone()))).await?;
+    if pending.id.at() != id.at() {
+        errand.on_tab(rider, give_way).await?;
+    }
     Ok(Ok(pending))
 }
 

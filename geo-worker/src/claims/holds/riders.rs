@@ -28,7 +28,7 @@ pub(crate) struct Tab {
     pub hold: Option<Placed>,
     /// The same.
     pub unlock: Option<(Terms, Pending)>,
-    /// When the latest unlock was asked for that had to give way to another.
+    /// When the latest unlock was asked for that gave way to another, or joined it.
     pub turned_away: Timestamp,
     /// By the holds before the latest, since the last ride or rest.
     spent: Span,

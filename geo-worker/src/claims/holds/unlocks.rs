@@ -89,7 +89,9 @@ impl Holdings {
         let (sure, holds) = (self.knows_claims_on(&key.0, &key.1, now), &self.claims.holds);
         let waiting = holds.unlocks.get(&key);
         if let Some(first) = waiting.filter(|first| first.terms == terms) {
-            return Ok(first.pending.clone());
+            let pending = first.pending.clone();
+            self.claims.holds.note_asking(&terms.rider, &key, id.at());
+            return Ok(pending);
         }
         // An earlier copy of this request may be on its way to the store.
         if !sure || waiting.is_none() && self.claims.leases.contains_key(&key) {

@@ -1,5 +1,7 @@
 //! Scripted rides, each watched by the same judge as the random ones.
 
+mod unlocks;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
@@ -7,7 +9,6 @@ use hexhail_protocol::{
     Code, DriverId, Name, Point, Span,
     admin::RingChange,
     fare::Multiplier,
-    hold::{BeginUnlock, Pick, RIDERS, Target, Terms},
     marketplace::{
         ClaimStage, ControlSurge, CrossingKind, MakeQuote, ReadClaim, ReadGauges, ReadZones,
         SurgeOrder,
@@ -313,34 +314,6 @@ fn a_successor_that_cannot_reach_the_store_lists_nobody_it_is_unsure_of() {
         assert!(found.partial && found.hits.is_empty(), "{found:?}");
         world.network.mend();
         until("it knows", 5000, async || app.listed().await == Some(Vec::new())).await;
-    });
-}
-
-#[test]
-fn an_unlock_is_not_refused_on_the_word_of_a_worker_that_was_replaced() {
-    scenario(async |app, world| {
-        let (view, victim) = (world.latest(), app.dispatcher());
-        let is_victims = |id: &String| view.owner(&RIDERS, id).unwrap().as_str() == victim;
-        let rider = (0..).map(|n| format!("rider-{n}")).find(is_victims).unwrap().parse().unwrap();
-        let vehicle: DriverId = app.name_car(true).parse().unwrap();
-        let island = [GATEWAYS[0], victim];
-        for (ours, theirs) in world.everyone().flat_map(|a| world.everyone().map(move |b| (a, b))) {
-            if island.contains(&ours) != island.contains(&theirs) {
-                world.network.cut(&world.process(ours).addr, &world.process(theirs).addr);
-            }
-        }
-        until("it is replaced", 5000, async || app.dispatcher() != victim).await;
-        let terms = Terms { rider, key: "k".parse().unwrap(), digest: 0, payment_method: None };
-        let target = Target::Vehicle(Pick { vehicle, trips: 0 });
-        let refusal = async || {
-            let id = UnlockId::new(app.market.clone(), world.network.now(), app.random());
-            let begin = BeginUnlock { id, terms: terms.clone(), target: target.clone() };
-            let ask = async move |router: Router| router.ask_owner_for_certain(&begin).await;
-            world.through(GATEWAYS[0], ask).await.unwrap().unwrap_err().code
-        };
-        assert_eq!(refusal().await, Code::Unavailable);
-        world.network.mend();
-        until("it is sure", 5000, async || refusal().await == Code::VehicleUnavailable).await;
     });
 }
 
