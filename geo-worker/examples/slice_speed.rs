@@ -79,7 +79,7 @@ impl Run {
                 let centre = centre.unwrap_or(car).travel(self.rng.random_range(0.0..360.0), 50.0);
                 Search { centre, radius_mm: km * 1_000_000, limit, product: None, tags }
             });
-            times.push(timed(|| drop(self.slice.search(&searches, Among::Free, self.now))));
+            times.push(timed(|| drop(self.slice.search(&searches, Among::Free, None, self.now))));
         }
         print(what, times, 100);
     }

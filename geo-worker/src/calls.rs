@@ -62,8 +62,11 @@ async fn searches(worker: Arc<Shared>, call: Routed<Vec<Searches>>) -> WorkerRep
     let search = |holdings: &mut Holdings, batch: Vec<Searches>, now| {
         let answers = batch.iter().map(|Searches { market, among, searches }| {
             holdings.served.searches += searches.len() as u64;
-            let (slice, partial) = holdings.listed_slice(market, now);
-            Searched { partial, ..slice.search(searches, *among, now) }
+            let (_, partial) = holdings.listed_slice(market, now);
+            let slice = holdings.slices.get_mut(market).expect("just listed");
+            let trips = holdings.claims.standings.trips_in(market);
+            let trips = trips.as_ref().map(|trips_of| trips_of as _);
+            Searched { partial, ..slice.search(searches, *among, trips, now) }
         });
         answers.collect()
     };

@@ -129,9 +129,8 @@ impl Claims {
     }
 
     fn mark(&self, market: &Name, id: &DriverId, slice: &mut Slice) {
-        let DriverClaim { trips, claim, reservation } = self.of(market, id);
+        let DriverClaim { claim, reservation, .. } = self.of(market, id);
         slice.set_claimed(id, claim.is_some() || reservation.is_some());
-        slice.set_trips(id, trips as u32);
     }
 }
 

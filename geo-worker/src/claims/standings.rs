@@ -43,6 +43,12 @@ impl Standings {
         is_news
     }
 
+    /// Each driver's count of trips, unless the store knows nobody in the market.
+    pub fn trips_in(&self, market: &Name) -> Option<impl Fn(&str) -> u32> {
+        let drivers = self.0.get(market)?;
+        Some(|id: &str| drivers.get(id).map_or(0, |standing| standing.trips as u32))
+    }
+
     pub fn markets(&self) -> impl Iterator<Item = &Name> {
         self.0.keys()
     }

@@ -11,7 +11,7 @@ pub(crate) mod window;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use hexhail_geo_index::CellTree;
 use hexhail_protocol::{
     DriverId, Timestamp,
@@ -43,8 +43,6 @@ pub struct Slice {
     /// By id, since a claim outlasts a position.
     claimed: HashSet<DriverId>,
     claimed_reports: Vec<usize>,
-    /// Of the drivers who have had any.
-    trips: HashMap<DriverId, u32>,
     /// The only slots that searches may list, unless all may be.
     listed: Option<Arc<SlotSet>>,
     tenure: Tenure,
@@ -63,7 +61,6 @@ impl Slice {
             refusals: BTreeMap::new(),
             claimed: HashSet::new(),
             claimed_reports: Vec::new(),
-            trips: HashMap::new(),
             listed: None,
             tenure: Tenure::everything(),
             sweep: Sweep::default(),
@@ -146,14 +143,6 @@ impl Slice {
         self.listed.is_some() && self.roster.end() > 0
     }
 
-    pub fn set_trips(&mut self, id: &DriverId, trips: u32) {
-        if trips > 0 {
-            self.trips.insert(id.clone(), trips);
-        } else {
-            self.trips.remove(id);
-        }
-    }
-
     /// About how much memory is reserved, not counting ids over 16 bytes.
     pub fn bytes(&self) -> usize {
         self.roster.bytes()
@@ -161,7 +150,6 @@ impl Slice {
             + self.doubts.len() * size_of::<(u32, Doubts)>()
             + self.refusals.len() * size_of::<(u32, Verdict, Timestamp)>()
             + self.claimed.allocation_size()
-            + self.trips.allocation_size()
     }
 
     /// Ours, and at a fresh position.

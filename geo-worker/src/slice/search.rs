@@ -14,6 +14,9 @@ use super::{Slice, driver::Driver, roster::Row};
 /// Searches run in groups of this many, whose cache misses are taken together.
 const GROUP: usize = 8;
 
+/// How many trips a driver has had, if anyone has had any.
+type Trips<'a> = Option<&'a dyn Fn(&str) -> u32>;
+
 /// Kept between searches, to save allocating.
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
@@ -37,7 +40,13 @@ pub(super) fn traits_of(driver: &Driver) -> u32 {
 
 impl Slice {
     /// For each search, the nearest fresh, available, owned drivers that match, in [`Hit::order`].
-    pub fn search(&mut self, searches: &[Search], among: Among, now: Timestamp) -> Searched {
+    pub fn search(
+        &mut self,
+        searches: &[Search],
+        among: Among,
+        trips: Trips,
+        now: Timestamp,
+    ) -> Searched {
         let room = searches.iter().map(|search| usize::from(search.limit)).sum();
         let (mut hits, mut ends) =
             (Packed::with_room_for(room), Vec::with_capacity(searches.len()));
@@ -58,7 +67,7 @@ impl Slice {
             tree.nearest_each(&probes, shortlists);
             roster.warm(shortlists[..group.len()].iter().flat_map(Shortlist::keys));
             for (place, search) in group.iter().enumerate() {
-                self.decide(search, &probes[place].0, place, now, &mut hits);
+                self.decide(search, &probes[place].0, place, trips, now, &mut hits);
                 ends.push(hits.bytes().len() as u32);
             }
         }
@@ -72,10 +81,11 @@ impl Slice {
         search: &Search,
         probe: &Probe,
         place: usize,
+        trips: Trips,
         now: Timestamp,
         hits: &mut Packed,
     ) {
-        let Self { rules, roster, tree, tenure, scratch, trips, listed, .. } = self;
+        let Self { rules, roster, tree, tenure, scratch, listed, .. } = self;
         let (shortlist, finalists) = (&mut scratch.shortlists[place], &mut scratch.finalists);
         let Search { centre, radius_mm, product, tags, .. } = *search;
         let limit = usize::from(search.limit);
@@ -124,9 +134,8 @@ impl Slice {
         finalists.sort_unstable_by(rank);
         for &(distance_mm, key) in finalists.iter().take(limit) {
             let Row { id, driver } = &roster[key];
-            let counted = (!trips.is_empty()).then(|| id.with_text(|id| trips.get(id).copied()));
-            let (trips, Driver { fix, heading, product, .. }) =
-                (counted.flatten().unwrap_or(0), *driver);
+            let trips = trips.map_or(0, |trips_of| id.with_text(trips_of));
+            let Driver { fix, heading, product, .. } = *driver;
             let (point, age_ms) = (fix.point, now.since(fix.at).ms() as u32);
             id.with_bytes(|id| {
                 hits.push_hit(&Hit { id, point, heading, product, distance_mm, age_ms, trips });

@@ -88,7 +88,7 @@ impl Slice {
     fn hits(&mut self, search: &Search, among: Among, now: Timestamp) -> Vec<Hit> {
         // Among others, as searches run in batches.
         let other = Search { centre: q(), limit: 3, ..*search };
-        let searched = self.search(&[other, *search, other], among, now);
+        let searched = self.search(&[other, *search, other], among, None, now);
         let mut hits = searched.hits_of(1);
         std::iter::from_fn(|| hits.hit()?.read_id()).collect()
     }
