@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use hexhail_protocol::ping::{Reports, Verdict};
+use hexhail_protocol::ping::{Duty, Reports, Verdict};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
@@ -74,7 +74,12 @@ impl Gatherer {
         if !tally.begin() {
             return Err(reports);
         }
+        // If this were held, it could undo an `available` that came later by another way.
+        let goes_offline = reports.reports.iter().any(|report| report.duty == Duty::Offline);
         self.add(reports, Ticket::Stream(Arc::clone(tally)));
+        if goes_offline {
+            self.awaited.notify_one();
+        }
         Ok(())
     }
 
@@ -275,6 +280,10 @@ mod tests {
 
         let began = Instant::now();
         assert!(gatherer.judge(ping()).now_or_never().is_none());
+        assert_eq!((gatherer.next(&mut pace).await.len(), began.elapsed()), (1, Duration::ZERO));
+        let mut offline = ping();
+        offline.reports[0].duty = Duty::Offline;
+        gatherer.hand_in(offline, &Arc::default()).unwrap();
         assert_eq!((gatherer.next(&mut pace).await.len(), began.elapsed()), (1, Duration::ZERO));
     }
 

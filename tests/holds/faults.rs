@@ -1,7 +1,8 @@
 //! Holds while workers come and go, and while the store is away.
 
 use futures_util::future::join_all;
-use hexhail_protocol::admin::RingChange;
+use hexhail_protocol::admin::{RingChange, RingRequest};
+use hexhail_trip_store::ScratchPostgres;
 use serde_json::{Value, json};
 
 use crate::{city::*, rack::*, support::*};
@@ -126,4 +127,27 @@ async fn holds_work_without_the_store_and_an_unlock_outlasts_its_restart() {
     assert_eq!(ended.await.expect(200)["status"], "completed");
     assert_eq!(city.trips().await, 1);
     city.audit().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_lock_opens_and_opens_again_while_the_first_shard_has_no_writer() {
+    let server = ScratchPostgres::start().unwrap();
+    let url = server.create_database().unwrap();
+    let shard = |name, markets| format!("{{name='{name}', database='{url}', markets=[{markets}]}}");
+    let shards = format!("store.shards=[{}, {}]", shard("main", ""), shard("own", "'default'"));
+    let city = City::of_bikes(&[&shards]).await;
+    let (bike, ann) = (city.bike(0).await, city.rider("ann").await);
+    let reply = ann.unlock(&by_vehicle(&ann.sees(0).await), "k");
+    let unlock = bike.next_unlock().await;
+
+    let usurp = "update shards set fence = fence + 1, writer = null, lease_ends = now() + '1h'";
+    server.sql(&url, &format!("{usurp} where name = 'main'")).unwrap();
+    let resize = RingChange::Resize { workers: 1 };
+    let probe = RingRequest { change: resize, dry_run: true };
+    let ops = city.sdk(&city.ops);
+    until("the keeper is away", async || ops.change_ring(&probe).await.is_err()).await;
+    let trip = bike.ack(&unlock).await.expect(200)["trip_id"].take();
+    assert_eq!(bike.ack(&unlock).await.expect(200)["trip_id"], trip);
+    assert_eq!(reply.await.expect(201)["id"], trip);
 }

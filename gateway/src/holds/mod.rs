@@ -160,9 +160,14 @@ impl Shared {
         let call = Acknowledge { id, by: vehicle_of(caller) };
         let trip_id = call.id.trip();
         let acknowledge = async {
-            let trip = match self.router.acknowledge(&call).await? {
-                Some(trip) => trip,
-                None => self.trip_of(&call, caller).await?,
+            let trip = match self.router.acknowledge(&call).await {
+                Ok(Some(trip)) => trip,
+                Ok(None) => self.trip_of(&call, caller).await?,
+                // A trip that has begun must open its lock, even while the keeper is away.
+                Err(unsure) if unsure.code.is_passing() => {
+                    self.trip_of(&call, caller).await.or(Err(unsure))?
+                }
+                Err(refusal) => return Err(refusal),
             };
             // Success opens the lock, so it is repeated only while the trip lasts.
             trip.status.is_active().then_some(()).ok_or_else(unlock_gone)
